@@ -1,0 +1,3 @@
+from dreamray.cli import main
+
+raise SystemExit(main())

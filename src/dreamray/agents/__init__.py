@@ -1,0 +1,1 @@
+"""Controllers (C), policies, the rollout loop and the deployable agent."""

@@ -1,0 +1,50 @@
+"""The deployed agent: raw observations in, raw actions out."""
+
+import copy
+import os
+from typing import Any
+
+import torch
+
+from dreamray.agents.bundle import Bundle
+from dreamray.agents.policies import Perceiving
+from dreamray.core.tensor_file import with_prefix
+from dreamray.core.threads import torch_threads
+from dreamray.envs.actions import Actions
+from dreamray.envs.observations import Observations
+
+
+class Agent:
+    """Plays one episode at a time. Resizing, scaling, action repeat and memory are inside."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        blueprint = bundle.blueprint
+        self._policy = Perceiving(bundle)
+        self._observations = Observations(blueprint.spec, blueprint.env)
+        self._actions = Actions(blueprint.spec.action)
+        self._repeat = blueprint.env.action_repeat
+        self.reset()
+
+    def reset(self) -> None:
+        """Call at the start of every episode."""
+        self._memory = self._policy.begin(1)
+        self._action: Any = None
+        self._steps = 0
+
+    def act(self, obs: Any) -> Any:
+        """Call once for every step of the env, with the observation as the env gave it."""
+        if self._steps % self._repeat == 0:
+            batch = {
+                key: torch.from_numpy(value[None]) for key, value in self._observations.to_model(obs).items()
+            }
+            # One row gains nothing from threads, and waits for them on a busy machine.
+            with torch.inference_mode(), torch_threads(1):
+                action, self._memory = self._policy.act(with_prefix("obs", batch), self._memory)
+            self._action = self._actions.to_raw(action.numpy())[0]
+        self._steps += 1
+        return copy.copy(self._action)
+
+
+def load(run: str | os.PathLike[str]) -> Agent:
+    """The best agent of a run folder, or the one in an agent file. Imports no Ray and runs no stored code."""
+    return Agent(Bundle.load(run))

@@ -1,0 +1,103 @@
+"""V, M and C as one unit, since each is only right beside the other two. An agent file holds one."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dreamray.agents.config import CmaConfig
+from dreamray.agents.controller import Controller
+from dreamray.core.errors import InputError
+from dreamray.core.protocols import State
+from dreamray.core.settings import Settings
+from dreamray.core.spaces import EnvSpec
+from dreamray.core.tensor_file import TensorFormat, under_prefix, with_prefix
+from dreamray.envs.config import DreamConfig, EnvConfig
+from dreamray.envs.dream import Dream
+from dreamray.models.codecs.codec import Codec
+from dreamray.models.config import CodecConfig, MdnRnnConfig
+from dreamray.models.dynamics.mdn_rnn import MdnRnn
+from dreamray.models.products import cpu_precision
+
+AGENT_FILE = "agent.safetensors"
+
+
+class Blueprint(Settings):
+    """Everything about a bundle but its numbers."""
+
+    spec: EnvSpec
+    env: EnvConfig
+    codec: CodecConfig
+    dynamics: MdnRnnConfig
+    controller: CmaConfig
+    dream: DreamConfig
+
+
+_AGENT = TensorFormat("agent", 1, Blueprint, "copy it again, or run `dreamray train` again")
+
+
+class Bundle(nn.Module):
+    episode_steps: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        spec = blueprint.spec
+        self.codec = Codec(spec, blueprint.codec)
+        self.dynamics = MdnRnn(self.codec.code_size, spec.action.size, blueprint.dynamics)
+        self.controller = Controller(self.dynamics.feature_size, spec.action, blueprint.controller)
+        # The codes of some real first observations, for dreams to start from.
+        self.first_codes = torch.zeros(1, self.codec.code_size)
+        # An episode's time limit, in agent steps.
+        self.register_buffer("episode_steps", torch.tensor(1))
+        if blueprint.dream.precision != "auto":
+            self.dynamics.precision = blueprint.dream.precision
+        elif len(spec.image_keys) == len(spec.shapes):
+            # An image's code is noisier than rounding makes it. A vector's is exact.
+            self.dynamics.precision = cpu_precision()
+        self.eval()
+
+    def dream(self, starts: State | None = None, **changes: Any) -> Dream:
+        """Whole episodes from real first observations, unless told otherwise."""
+        settings = {"horizon": int(self.episode_steps), "temperature": self.blueprint.dream.temperature}
+        return Dream(self.dynamics, starts or self.dynamics.start(self.first_codes), **settings | changes)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {**with_prefix("weights", self.state_dict()), "first_codes": self.first_codes}
+
+    @classmethod
+    def restore(cls, blueprint: Blueprint, tensors: dict[str, Tensor]) -> "Bundle":
+        """Copies the tensors, and leaves torch's random state as it was."""
+        with torch.random.fork_rng(devices=[]):
+            bundle = cls(blueprint)
+        bundle.load_state_dict(under_prefix("weights", tensors))
+        bundle.first_codes = tensors["first_codes"].clone()
+        return bundle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # For the way to a worker: packed products cannot travel, and belong to the CPU that packed them.
+        return Bundle.restore, (self.blueprint, self.tensors())
+
+    def save(self, path: Path) -> None:
+        _AGENT.write(path, self.blueprint, self.tensors())
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> "Bundle":
+        """From a run folder or an agent file."""
+        path = Path(run).expanduser()
+        if path.is_dir():
+            path /= AGENT_FILE
+        if not path.exists():
+            raise InputError(
+                f"there is no {path}; give an agent file, or a run folder that has finished a round"
+            )
+        blueprint, tensors = _AGENT.read(path)
+        try:
+            # Shapes are checked before any memory is spent on what the header claims.
+            with torch.device("meta"):
+                cls(blueprint).load_state_dict(under_prefix("weights", tensors), assign=True)
+            return cls.restore(blueprint, tensors)
+        except (RuntimeError, KeyError) as error:
+            raise _AGENT.damaged(path, "its weights do not fit its header") from error

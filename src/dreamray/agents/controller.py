@@ -1,0 +1,76 @@
+"""C: a small map from M's features to an action, with all its weights in one flat vector."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dreamray.agents.config import CmaConfig
+from dreamray.core.errors import InputError
+from dreamray.core.spaces import DiscreteSpec, SpaceSpec
+
+
+class Controller(nn.Module):
+    """Inputs are centred and scaled to a total variance of 1, so one search spread suits any env."""
+
+    weights: Tensor
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, feature_size: int, action: SpaceSpec, config: CmaConfig) -> None:
+        super().__init__()
+        self._action = action
+        self._order = _action_order(action, config)
+        outputs = action.size if self._order is None else 1
+        sizes = [feature_size, config.hidden, outputs] if config.hidden else [feature_size, outputs]
+        self._layer_shapes = [(after, before) for before, after in zip(sizes, sizes[1:], strict=False)]
+        self.register_buffer("weights", torch.zeros(sum(o * (i + 1) for o, i in self._layer_shapes)))
+        self.register_buffer("centre", torch.zeros(feature_size))
+        self.register_buffer("scale", torch.ones(()))
+
+    def calibrate(self, features: Tensor) -> None:
+        self.centre.copy_(features.mean(0))
+        self.scale.fill_(float(features.var(0, correction=0).sum().sqrt()) or 1.0)
+
+    def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Weights `[P, D]` as matrices `[P, out, in]` and biases `[P, out, 1]`, with the scaling folded in."""
+        layers: list[tuple[Tensor, Tensor]] = []
+        pieces = weights.split([o * (i + 1) for o, i in self._layer_shapes], dim=1)
+        for piece, (outputs, inputs) in zip(pieces, self._layer_shapes, strict=True):
+            matrix, bias = piece.unflatten(1, (outputs, inputs + 1)).split([inputs, 1], dim=2)
+            if layers:
+                layers.append((matrix / math.sqrt(inputs), bias))
+            else:
+                matrix = matrix / self.scale
+                layers.append((matrix, bias - matrix @ self.centre.unsqueeze(1)))
+        return layers
+
+    def act(self, layers: list[tuple[Tensor, Tensor]], features: Tensor) -> Tensor:
+        """Features `[P, E, F]` to actions `[P * E, A]`: each of P candidates plays E episodes."""
+        values = features.transpose(1, 2)
+        for matrix, bias in layers[:-1]:
+            values = torch.baddbmm(bias, matrix, values).tanh_()
+        matrix, bias = layers[-1]
+        outputs = torch.baddbmm(bias, matrix, values).transpose(1, 2).flatten(0, 1)
+        if not isinstance(self._action, DiscreteSpec):
+            return outputs.tanh().contiguous()
+        if self._order is None:
+            choice = outputs.argmax(1)
+        else:
+            band = ((outputs[:, 0].tanh() + 1) * (len(self._order) / 2)).long()
+            choice = self._order[band.clamp_(0, len(self._order) - 1)]
+        return functional.one_hot(choice, self._action.size).float()
+
+
+def _action_order(action: SpaceSpec, config: CmaConfig) -> Tensor | None:
+    """The action of each band of the single output, or None if there is one output for each action."""
+    if config.action_order is None:
+        is_binary = isinstance(action, DiscreteSpec) and action.size == 2
+        return torch.arange(2, device="cpu") if is_binary else None
+    if not isinstance(action, DiscreteSpec):
+        raise InputError("controller.action_order is for Discrete actions; leave it out")
+    choices = list(range(action.start, action.start + action.size))
+    if sorted(config.action_order) != choices:
+        raise InputError(f"controller.action_order must list each of {choices} once")
+    return torch.tensor(config.action_order, device="cpu") - action.start

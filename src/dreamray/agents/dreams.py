@@ -1,0 +1,73 @@
+"""A stored agent's dream as a gymnasium env."""
+
+import os
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from dreamray.agents.bundle import Bundle
+from dreamray.core.errors import InputError
+from dreamray.core.protocols import State
+from dreamray.core.spaces import SpaceSpec
+from dreamray.envs.dream import Dream
+from dreamray.envs.gym_dream import DreamEnv, DreamVectorEnv, DreamView
+from dreamray.envs.observations import Observations, as_rgb
+from dreamray.envs.spaces import observation_space
+
+Observation = Literal["features", "decoded"]
+
+
+def make_dream(
+    run: str | os.PathLike[str], *, observation: Observation = "features", temperature: float | None = None
+) -> DreamEnv:
+    """The dream of a run folder or agent file. One step is one action with all its repeats.
+
+    `observation` is the controller's features, or `"decoded"` for the real env's own space. `temperature`
+    defaults to the one the agent was trained at. An env with images also renders them.
+    """
+    return DreamEnv(*_parts(run, observation, temperature))
+
+
+def make_dream_vec(
+    run: str | os.PathLike[str],
+    num_envs: int,
+    *,
+    observation: Observation = "features",
+    temperature: float | None = None,
+) -> DreamVectorEnv:
+    """`num_envs` dreams as in `make_dream`, stepped by one forward pass, with next-step autoreset."""
+    if num_envs < 1:
+        raise InputError(f"num_envs is {num_envs}; give 1 or more")
+    return DreamVectorEnv(*_parts(run, observation, temperature), num_envs)
+
+
+def _parts(
+    run: str | os.PathLike[str], observation: Observation, temperature: float | None
+) -> tuple[Dream, DreamView, SpaceSpec]:
+    if observation not in ("features", "decoded"):
+        raise InputError(f"observation is {observation!r}; give 'features' or 'decoded'")
+    if temperature is not None and not 0 <= temperature < float("inf"):
+        raise InputError(f"temperature is {temperature}; give 0 or more")
+    bundle = Bundle.load(run)
+    blueprint, dynamics = bundle.blueprint, bundle.dynamics
+    spec, observations = blueprint.spec, Observations(blueprint.spec, blueprint.env)
+
+    def decode(state: State) -> dict[str, np.ndarray]:
+        return {key: value.numpy() for key, value in bundle.codec.decode(dynamics.code(state)).items()}
+
+    def observe(state: State) -> Any:
+        return (
+            observations.to_raw(decode(state))
+            if observation == "decoded"
+            else dynamics.features(state).numpy()
+        )
+
+    def draw(state: State) -> np.ndarray:
+        return as_rgb(decode(state)[spec.image_keys[0]])
+
+    features = gym.spaces.Box(-np.inf, np.inf, (dynamics.feature_size,), np.float32)
+    space = observation_space(spec) if observation == "decoded" else features
+    temperature = blueprint.dream.temperature if temperature is None else temperature
+    dream = bundle.dream(sample_endings=True, temperature=temperature)
+    return dream, DreamView(space, observe, draw if spec.image_keys else None), spec.action

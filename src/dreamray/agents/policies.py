@@ -1,0 +1,97 @@
+"""Policies: a population in the dream, and the same controllers in front of real observations."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dreamray.agents.bundle import Bundle
+from dreamray.core.protocols import State
+from dreamray.core.seeds import uniform
+from dreamray.core.spaces import DiscreteSpec, SpaceSpec
+from dreamray.core.tensor_file import under_prefix, with_prefix
+
+# Each episode holds its random actions with its own chance, up to this: both jitter and long moves get seen.
+_MAX_STICKINESS = 0.9
+
+
+class Population:
+    """Acts on states of M. Each of the candidates in `weights` `[P, D]` plays an equal run of rows."""
+
+    def __init__(self, bundle: Bundle, weights: Tensor | None = None) -> None:
+        self._dynamics, self._controller = bundle.dynamics, bundle.controller
+        weights = bundle.controller.weights.unsqueeze(0) if weights is None else weights
+        self._candidates = len(weights)
+        self._layers = bundle.controller.layers(weights)
+        self._grid = torch.empty(0)
+
+    def begin(self, rows: int) -> State:
+        self._grid = torch.zeros(rows, self._dynamics.feature_size)
+        return {"seat": torch.arange(rows)}
+
+    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
+        features, seats = self._dynamics.features(state), memory["seat"]
+        # Once rows have been dropped, the rest go back to their seats, so that one product still serves all.
+        has_gaps = self._candidates > 1 and len(seats) < len(self._grid)
+        if has_gaps:
+            features = self._grid.index_copy_(0, seats, features)
+        action = self._controller.act(self._layers, features.unflatten(0, (self._candidates, -1)))
+        return (action.index_select(0, seats) if has_gaps else action), memory
+
+
+class Perceiving:
+    """Acts on real observations: V encodes them and M remembers them for a population."""
+
+    def __init__(self, bundle: Bundle, weights: Tensor | None = None) -> None:
+        self._codec, self._dynamics = bundle.codec, bundle.dynamics
+        self._population = Population(bundle, weights)
+
+    def begin(self, rows: int) -> State:
+        return self._population.begin(rows)
+
+    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
+        code = self._codec.encode(under_prefix("obs", state)).mean
+        if "action" in memory:
+            belief = self._dynamics.observe(under_prefix("belief", memory), memory["action"], code)
+        else:
+            belief = self._dynamics.start(code)
+        action, memory = self._population.act(belief, memory)
+        return action, {**memory, **with_prefix("belief", belief), "action": action}
+
+
+class Exploring:
+    """Plays held random actions on a share of the steps, and `policy` on the rest. With no policy, on all."""
+
+    def __init__(self, space: SpaceSpec, policy: Perceiving | None = None, share: float = 1.0) -> None:
+        self._space, self._policy, self._share = space, policy, share
+
+    def begin(self, rows: int) -> State:
+        return self._policy.begin(rows) if self._policy else {}
+
+    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
+        draws = torch.from_numpy(uniform(state["luck"].numpy(), 3 + self._space.size))
+        stickiness, hold, is_random = (
+            draws[:, 0:1] * _MAX_STICKINESS,
+            draws[:, 1:2],
+            draws[:, 2:3] < self._share,
+        )
+        if isinstance(self._space, DiscreteSpec):
+            random = functional.one_hot(draws[:, 3:].argmax(1), self._space.size).float()
+        else:
+            random = draws[:, 3:] * 2 - 1
+        if "stickiness" in memory:
+            stickiness = memory["stickiness"]
+            held = hold < stickiness
+            random = torch.where(held, memory["random"], random)
+            is_random = torch.where(held, memory["is_random"], is_random)
+        action = random
+        if self._policy:
+            chosen, memory = self._policy.act(state, memory)
+            action = torch.where(is_random, random, chosen)
+        # M must remember the action played, not the one chosen.
+        return action, {
+            **memory,
+            "action": action,
+            "random": random,
+            "is_random": is_random,
+            "stickiness": stickiness,
+        }

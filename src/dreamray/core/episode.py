@@ -1,0 +1,49 @@
+"""Experience, as played and as batched.
+
+    (o_t) --a_t--> r_t, terminated_t, (o_t+1)
+
+T actions go with T+1 observations. One step is one action of the agent, with all its repeats.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+# "truncated" is the env's time limit; "cut" is ours, when the step budget runs out.
+Ending = Literal["terminated", "truncated", "cut"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an episode went. `real_steps` counts steps of the raw env."""
+
+    total_reward: float
+    real_steps: int
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Episode:
+    obs: dict[str, np.ndarray]  # [T+1, ...]
+    action: np.ndarray  # [T, A]: one-hot, or scaled to [-1, 1]
+    reward: np.ndarray  # [T]
+    ending: Ending
+    has_last_obs: bool = True  # if not, the last row of `obs` is filler
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Windows of episodes, padded at the end with zeros."""
+
+    obs: dict[str, Tensor]  # [B, T+1, ...]
+    action: Tensor  # [B, T, A]
+    reward: Tensor  # [B, T]
+    terminated: Tensor  # [B, T]: a true ending, never a time limit
+    valid: Tensor  # [B, T]: the step happened
+    has_next: Tensor  # [B, T]: and the observation after it is known
+    origin: Tensor  # [B, 2]: the episode's number and the window's first step

@@ -1,0 +1,23 @@
+"""The two ways a command fails. Each message is one line that names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user gave is wrong (exit code 2). The message also names the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on (exit code 1). Its last checkpoint and best agent are intact."""
+
+
+def describe(error: BaseException) -> str:
+    """Another library's error, on one line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f"did you mean {by_lower_case[close[0]]}?" if close else otherwise

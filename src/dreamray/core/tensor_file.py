@@ -1,0 +1,91 @@
+"""The one container of agents, checkpoints and episode shards: safetensors with a versioned JSON header."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from dreamray.core.errors import InputError, describe
+from dreamray.core.files import write_atomically
+
+Header = TypeVar("Header", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class TensorFormat(Generic[Header]):
+    name: str
+    version: int
+    header_type: type[Header]
+    remedy: str
+    """What to do about a damaged file."""
+    checksummed: bool = True
+    """Off for files too large to read whole on opening."""
+
+    def write(self, path: Path, header: Header, tensors: dict[str, Tensor]) -> None:
+        tensors = {key: value.contiguous() for key, value in tensors.items()}
+        header_json = header.model_dump_json()
+        envelope = {
+            "format": self.name,
+            "version": self.version,
+            "checksum": self._checksum(header_json, tensors),
+            "header": header_json,
+        }
+        # One metadata key, because safetensors writes several in a random order.
+        write_atomically(path, safetensors.torch.save(tensors, {"dreamray": json.dumps(envelope)}))
+
+    def read(self, path: Path) -> tuple[Header, dict[str, Tensor]]:
+        """The tensors are mapped, not copied."""
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                envelope = json.loads((file.metadata() or {}).get("dreamray", "{}"))
+                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            if envelope.get("format") != self.name:
+                raise self.damaged(path, f"it has no dreamray {self.name} header")
+            if envelope["version"] != self.version:
+                raise InputError(
+                    f"{path} has {self.name} format {envelope['version']!r} and this dreamray reads "
+                    f"format {self.version}; upgrade dreamray"
+                )
+            if envelope["checksum"] != self._checksum(envelope["header"], tensors):
+                raise self.damaged(path, "its checksum does not match")
+            return self.header_type.model_validate_json(envelope["header"]), tensors
+        except ValidationError as error:
+            raise self.damaged(path, "its header is not valid") from error
+        except (
+            OSError,
+            KeyError,
+            AttributeError,
+            json.JSONDecodeError,
+            safetensors.SafetensorError,
+        ) as error:
+            raise self.damaged(path, describe(error)) from error
+
+    def damaged(self, path: Path, reason: str) -> InputError:
+        return InputError(f"{path} is damaged or is no {self.name} file ({reason}); {self.remedy}")
+
+    def _checksum(self, header_json: str, tensors: dict[str, Tensor]) -> int:
+        return zlib.crc32(header_json.encode(), checksum(tensors) if self.checksummed else 0)
+
+
+def checksum(tensors: dict[str, Tensor]) -> int:
+    total = 0
+    for key in sorted(tensors):
+        total = zlib.crc32(key.encode(), total)
+        total = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, total)
+    return total
+
+
+def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{key}": value for key, value in tensors.items()}
+
+
+def under_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {key.removeprefix(start): value for key, value in tensors.items() if key.startswith(start)}

@@ -1,0 +1,1 @@
+"""Episodes on disk, and batches drawn from them."""

@@ -1,0 +1,1 @@
+"""Real envs and the dream, behind one World interface."""

@@ -1,0 +1,77 @@
+"""Settings of the real env and of the dream."""
+
+from typing import Annotated, Literal
+
+import tomli_w
+from pydantic import Field, JsonValue, field_validator
+
+from dreamray.core.settings import Settings
+
+# For an env that declares no time limit.
+DEFAULT_MAX_STEPS = 10_000
+
+_Side = Annotated[int, Field(ge=16, le=512, multiple_of=16)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class EnvConfig(Settings):
+    """The real env, and how the agent sees it."""
+
+    id: str = Field(min_length=1)
+    """A gymnasium id, `module:Id` or `path/to/file.py:factory`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for `gymnasium.make` or the factory."""
+    keys: tuple[str, ...] | None = Field(None, min_length=1)
+    """The keys of a Dict observation to learn from. Default: all."""
+    action_repeat: int = Field(1, ge=1, le=1000)
+    """Raw steps for which each action is held."""
+    max_steps: int | None = Field(None, ge=1)
+    """Raw steps after which an episode is truncated. Default: the env's own limit, or 10,000."""
+    image_size: tuple[_Side, _Side] = (64, 64)
+    """Height and width that images are resized to; multiples of 16."""
+    crop: tuple[_Share, _Share, _Share, _Share] = (0.0, 1.0, 0.0, 1.0)
+    """Top, bottom, left and right edge of the part of an image to keep, as shares of its size."""
+    batch: int = Field(16, ge=1, le=1024)
+    """Copies of the env that one worker steps together."""
+    timeout: float = Field(30.0, gt=0, le=1e6)
+    """Seconds after which a step counts as hung. Making or resetting an env gets four times as long."""
+    retries: int = Field(2, ge=0, le=100)
+    """Times a task is played again after its env raised, died or hung."""
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _split_keys(cls, keys: object) -> object:
+        return [key.strip() for key in keys.strip("[]").split(",")] if isinstance(keys, str) else keys
+
+    @field_validator("kwargs")
+    @classmethod
+    def _kwargs_fit_toml(cls, kwargs: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        try:
+            tomli_w.dumps(kwargs)
+        except TypeError as error:
+            raise ValueError("a config cannot hold None; pass it in a file.py:factory") from error
+        return kwargs
+
+    @field_validator("crop")
+    @classmethod
+    def _crop_keeps_something(cls, crop: tuple[float, ...]) -> tuple[float, ...]:
+        if crop[0] >= crop[1] or crop[2] >= crop[3]:
+            raise ValueError("top must be less than bottom, and left less than right")
+        return crop
+
+    @property
+    def step_limit(self) -> int:
+        return self.max_steps or DEFAULT_MAX_STEPS
+
+
+class DreamConfig(Settings):
+    """The dream that the controller is trained in."""
+
+    temperature: float = Field(1.0, ge=0, le=100)
+    """Divides the mixture's logits and multiplies its variance. Higher is harder to exploit."""
+    horizon: int = Field(150, ge=1, le=1_000_000)
+    """Agent steps in a training dream, at most an episode's."""
+    replayed_starts: float = Field(0.5, ge=0, le=1)
+    """Share of training dreams that start at any stored step; the rest start where episodes do."""
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """Of large products. `auto` is fp32 for vectors; for images, bf16 if the CPU has it, else int8 on AVX2."""

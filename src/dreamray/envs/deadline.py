@@ -1,0 +1,57 @@
+"""Turning an env that hangs into one that raises."""
+
+import faulthandler
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_GRACE_SECONDS = 5.0
+
+
+class Deadline:
+    """Raises TimeoutError inside the code that overruns it.
+
+    Native code that never returns to Python cannot be interrupted. A `disposable` process, one that gets
+    restarted, then prints its stack and exits.
+    """
+
+    def __init__(self, disposable: bool = False) -> None:
+        self._disposable = disposable
+        self._armed = False
+        self._seconds = 0.0
+        self._last_restart = 0.0
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        # Only the main thread receives signals.
+        self._armed = threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGALRM, self._expire) if self._armed else None
+        try:
+            yield
+        finally:
+            if self._armed:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
+            if self._disposable:
+                faulthandler.cancel_dump_traceback_later()
+            self._armed, self._seconds = False, 0.0
+
+    def allow(self, seconds: float) -> None:
+        """Restart the clock. Cheap enough to call before every step."""
+        now, slack = time.monotonic(), seconds / 20
+        if seconds == self._seconds and now - self._last_restart < slack:
+            return
+        self._seconds, self._last_restart = seconds, now
+        if self._armed:
+            signal.setitimer(signal.ITIMER_REAL, seconds + slack)
+        if self._disposable and sys.__stderr__:
+            faulthandler.dump_traceback_later(
+                seconds + slack + _GRACE_SECONDS, exit=True, file=sys.__stderr__
+            )
+
+    def _expire(self, signal_number: int, frame: FrameType | None) -> None:
+        raise TimeoutError(f"no answer in {self._seconds:g} s (see env.timeout)")

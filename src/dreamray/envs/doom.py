@@ -1,0 +1,72 @@
+"""What ViZDoom needs: an engine that leaves nothing behind, and repeats that skip drawing."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import psutil
+
+from dreamray.core.reaper import Reaper
+
+
+def is_doom(env: gym.Env) -> bool:
+    return any(cls.__module__.startswith("vizdoom.") for cls in type(env.unwrapped).__mro__)
+
+
+class DoomEngine(gym.Wrapper):
+    # The engine draws nothing after the last tic, so that observation is all zeros.
+    has_last_obs = False
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._doom: Any = env.unwrapped
+        self._reaper: Reaper | None = None
+        # Any other wrapper, or a frame skip of the user's, must see every step.
+        layer, self.can_hold = env, self._doom.frame_skip == 1
+        while isinstance(layer, gym.Wrapper):
+            self.can_hold &= isinstance(layer, gym.wrappers.OrderEnforcing | gym.wrappers.TimeLimit)
+            layer = layer.env
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        if self._reaper is None:
+            self._start_engine()
+        return self.env.reset(seed=seed, options=options)
+
+    def hold(self, action: Any, times: int) -> tuple[Any, SupportsFloat, bool, bool, int]:
+        """`times` steps, drawing only the last. The fifth value is how many were played."""
+        before = self._doom.game.get_episode_time()
+        self._doom.frame_skip = times
+        try:
+            obs, reward, terminated, truncated, _ = self._doom.step(action)
+        finally:
+            self._doom.frame_skip = 1
+        return obs, reward, terminated, truncated, self._doom.game.get_episode_time() - before
+
+    def close(self) -> None:
+        try:
+            self._doom.game.close()
+            self.env.close()
+        finally:
+            if self._reaper is not None:
+                self._reaper.watch([])
+                self._reaper.close()
+                self._reaper = None
+
+    def _start_engine(self) -> None:
+        self._reaper = reaper = Reaper()
+        game = self._doom.game
+        # The engine writes its settings into the folder that it starts in.
+        with contextlib.chdir(reaper.folder):
+            game.init()
+        instance = game.get_instance_id()
+        reaper.watch([child.pid for child in psutil.Process().children() if _is_engine(child, instance)])
+        # Both ends have these mapped by now. Without names, they vanish with the last process that uses them.
+        for path in Path("/dev/shm").glob(f"ViZDoom*{instance}"):
+            path.unlink()
+
+
+def _is_engine(process: psutil.Process, instance: str) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return instance in process.cmdline()
+    return False

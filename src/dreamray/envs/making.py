@@ -1,0 +1,91 @@
+"""From an env's name to a recipe that builds it in any process."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec as Registration
+
+from dreamray.core.errors import InputError, describe, did_you_mean
+from dreamray.envs.config import EnvConfig
+from dreamray.envs.doom import DoomEngine, is_doom
+
+
+class UnknownEnvError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """Carries the env's registration, so an env registered only in this process also builds in a worker."""
+
+    config: EnvConfig
+    registration: Registration | None
+
+    @classmethod
+    def find(cls, config: EnvConfig) -> "EnvMaker":
+        module, _, name = config.id.rpartition(":")
+        if module.endswith(".py"):
+            return cls(config, None)
+        if name.startswith("Vizdoom"):
+            _require("vizdoom", "doom", name)
+            module = module or "vizdoom.gymnasium_wrapper"
+        if module:
+            try:
+                importlib.import_module(module)
+            except Exception as error:
+                raise InputError(
+                    f"cannot import {module!r} for env {config.id!r} ({describe(error)}); "
+                    "install it or add its folder to PYTHONPATH"
+                ) from error
+        if name not in gym.registry:
+            hint = did_you_mean(name, gym.registry, "give a preset, a gymnasium id or file.py:factory")
+            raise UnknownEnvError(f"unknown env {name!r}; {hint}")
+        registration = gym.registry[name]
+        if str(registration.entry_point).startswith("gymnasium.envs.box2d"):
+            _require("Box2D", "box2d", name)
+        return cls(config, registration)
+
+    def __call__(self, **extra_kwargs: Any) -> gym.Env:
+        kwargs = {**self.config.kwargs, **extra_kwargs}
+        if self.registration is None:
+            env = _factory(self.config.id)(**kwargs)
+            if not isinstance(env, gym.Env):
+                raise InputError(f"{self.config.id} returned a {type(env).__name__}; return a gymnasium.Env")
+        else:
+            kwargs = {"disable_env_checker": True, "max_episode_steps": self.config.max_steps, **kwargs}
+            env = gym.make(self.registration, **kwargs)
+        return DoomEngine(env) if is_doom(env) else env
+
+
+def _require(module: str, extra: str, env_name: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(
+            f"{env_name} needs the {extra} extra; run `pip install '.[{extra}]'` in dreamray's folder"
+        )
+
+
+@cache
+def _factory(source: str) -> Callable[..., object]:
+    file, _, name = source.rpartition(":")
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise InputError(f"there is no file {file}; check the path in {source!r}")
+    # As for a script, the modules beside the file can be imported.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module_name = f"dreamray_env_{path.stem}"
+    module_spec = importlib.util.spec_from_file_location(module_name, path)
+    assert module_spec is not None and module_spec.loader is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(module_spec)
+    module_spec.loader.exec_module(module)
+    if not callable(getattr(module, name, None)):
+        hint = did_you_mean(name, vars(module), "name one that returns a gymnasium.Env")
+        raise InputError(f"{file} has no function or class {name!r}; {hint}")
+    return getattr(module, name)

@@ -1,0 +1,72 @@
+"""Long-lived copies of an env, rebuilt when one fails."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+import gymnasium as gym
+
+from dreamray.core.errors import InputError, RunError, describe
+from dreamray.envs.deadline import Deadline
+from dreamray.envs.making import EnvMaker
+
+Result = TypeVar("Result")
+
+# Making and resetting may load a simulator.
+_SLOW_CALL_FACTOR = 4
+
+
+class _EnvFailure(Exception):
+    """Wraps what an env raised, to tell it from our own errors."""
+
+
+class EnvPool:
+    def __init__(self, maker: EnvMaker, disposable: bool = False) -> None:
+        self.config = maker.config
+        self._maker = maker
+        self._envs: list[gym.Env] = []
+        self._deadline = Deadline(disposable)
+
+    def retrying(self, play: Callable[[], Result]) -> Result:
+        """Run `play`, again with new envs if one fails. It must be seeded, so that a retry gives the same."""
+        attempts = self.config.retries + 1
+        for _ in range(attempts):
+            try:
+                with self._deadline.watching():
+                    return play()
+            except _EnvFailure as failure:
+                cause = failure.__cause__
+                self.close()
+        assert cause is not None
+        frames = [
+            f for f in traceback.extract_tb(cause.__traceback__) if not f.filename.endswith("deadline.py")
+        ]
+        raise RunError(
+            f"{self.config.id} failed {attempts} time(s) in a row: {describe(cause)} "
+            f"(at {frames[-1].filename}:{frames[-1].lineno})"
+        ) from cause
+
+    def envs(self, count: int) -> list[gym.Env]:
+        while len(self._envs) < count:
+            self._envs.append(self.call(self._maker, slow=True))
+        return self._envs[:count]
+
+    def call(
+        self, function: Callable[..., Result], *args: object, slow: bool = False, **kwargs: object
+    ) -> Result:
+        """Run an env's own code, under the deadline."""
+        self._deadline.allow(self.config.timeout * (_SLOW_CALL_FACTOR if slow else 1))
+        try:
+            return function(*args, **kwargs)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise _EnvFailure from error
+
+    def close(self) -> None:
+        with self._deadline.watching():
+            while self._envs:
+                # An env that has failed may fail to close; the first error is the one to report.
+                with contextlib.suppress(_EnvFailure):
+                    self.call(self._envs.pop().close)

@@ -1,0 +1,1 @@
+"""The world model: codecs (V) and dynamics (M)."""

@@ -1,0 +1,1 @@
+"""V: observations to codes and back."""

@@ -1,0 +1,97 @@
+"""The codec of an image: a small convolutional VAE."""
+
+import torch
+from torch import Tensor, nn
+
+from dreamray.core.protocols import Gaussian
+from dreamray.models.config import CodecConfig
+
+_PATCH = 4
+_COLOUR_LEVELS = 8
+_MAX_PIXEL_WEIGHT = 30.0
+
+
+class ConvVae(nn.Module):
+    """Images are `[B, H, W, C]` of uint8, with sides that are multiples of 16.
+
+    The first and last layers work on 4x4 patches, so that no convolution runs at full resolution.
+    """
+
+    mean_image: Tensor
+    colour_weight: Tensor
+
+    def __init__(self, shape: tuple[int, ...], config: CodecConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.code_size = config.code_size
+        height, width, colours = shape
+        narrow, middle, wide = config.channels, config.channels * 3 // 2, config.channels * 2
+        grid = (wide, height // 16, width // 16)
+        flat = grid[0] * grid[1] * grid[2]
+        self.encoder = nn.Sequential(
+            nn.Conv2d(colours, narrow, _PATCH, _PATCH),
+            nn.SiLU(),
+            nn.Conv2d(narrow, middle, 4, 2, 1),
+            nn.SiLU(),
+            nn.Conv2d(middle, wide, 4, 2, 1),
+            nn.SiLU(),
+            nn.Flatten(),
+            nn.Linear(flat, 2 * config.code_size),
+        )
+        self.decoder = nn.Sequential(
+            nn.Linear(config.code_size, flat),
+            nn.SiLU(),
+            nn.Unflatten(1, grid),
+            nn.ConvTranspose2d(wide, middle, 4, 2, 1),
+            nn.SiLU(),
+            nn.ConvTranspose2d(middle, narrow, 4, 2, 1),
+            nn.SiLU(),
+            nn.Conv2d(narrow, colours * _PATCH**2, 1),
+            nn.PixelShuffle(_PATCH),
+        )
+        self.register_buffer("mean_image", torch.zeros(shape))
+        self.register_buffer("colour_weight", torch.ones(_COLOUR_LEVELS ** min(colours, 3)))
+
+    def calibrate(self, obs: Tensor) -> None:
+        self.mean_image.copy_(sum(part.sum(0, dtype=torch.float32) for part in obs.split(64)) / len(obs))
+        counts = torch.zeros_like(self.colour_weight)
+        for part in obs.split(64):
+            counts += torch.bincount(_colour_bins(part).flatten(), minlength=len(counts))
+        frequency = counts / counts.sum()
+        weight = (frequency + 1e-9) ** -self.config.rare_colour_weight
+        self.colour_weight.copy_((weight / (weight * frequency).sum()).clamp(max=_MAX_PIXEL_WEIGHT))
+
+    def encode(self, obs: Tensor) -> Gaussian:
+        return self._posterior(self._centred(obs))
+
+    def decode(self, code: Tensor) -> Tensor:
+        return (self._reconstruct(code) * 255 + self.mean_image).round().clamp(0, 255).to(torch.uint8)
+
+    def loss(self, obs: Tensor) -> dict[str, Tensor]:
+        image = self._centred(obs)
+        posterior = self._posterior(image)
+        error = (self._reconstruct(posterior.sample()) - image).square()
+        if self.config.rare_colour_weight:
+            error = error * self.colour_weight[_colour_bins(obs)].unsqueeze(-1)
+        kl = 0.5 * (posterior.mean.square() + posterior.std.square() - 1) - posterior.std.log()
+        return {"reconstruction": error.sum() / len(obs), "kl": self.config.kl_weight * kl.sum() / len(obs)}
+
+    def _centred(self, obs: Tensor) -> Tensor:
+        return obs.float().sub_(self.mean_image).mul_(1 / 255)
+
+    def _posterior(self, image: Tensor) -> Gaussian:
+        # Centred pixels are small; the gain and the offset let the code carry signal from the first update.
+        mean, log_std = self.encoder(8 * image.permute(0, 3, 1, 2)).chunk(2, dim=1)
+        return Gaussian(mean, (log_std - 2).clamp(-8, 2).exp())
+
+    def _reconstruct(self, code: Tensor) -> Tensor:
+        return self.decoder(code).permute(0, 2, 3, 1) * 0.25
+
+
+def _colour_bins(obs: Tensor) -> Tensor:
+    """`[B, H, W]` indices of coarse colours, from the last three channels at most."""
+    levels = (obs[..., -3:] // (256 // _COLOUR_LEVELS)).int()
+    bins = levels[..., 0]
+    for channel in range(1, levels.shape[-1]):
+        bins = bins * _COLOUR_LEVELS + levels[..., channel]
+    return bins

@@ -1,0 +1,65 @@
+"""Settings of V and M."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dreamray.core.settings import Settings
+
+Precision = Literal["fp32", "bf16", "int8"]
+
+
+class CodecConfig(Settings):
+    """V. These settings apply to images; vectors are only standardised."""
+
+    code_size: int = Field(32, ge=1, le=1024)
+    """Dimensions of z for each image."""
+    channels: int = Field(32, ge=2, le=512)
+    """Channels of the first convolution; the next two have 1.5 and 2 times as many."""
+    kl_weight: float = Field(0.05, ge=0)
+    """Weight of the KL term against the squared error summed over pixels."""
+    rare_colour_weight: float = Field(0.0, ge=0, le=1)
+    """A pixel weighs its colour's frequency to the minus this power; 0 weighs all alike."""
+    updates: int = Field(3000, ge=0)
+    """Gradient updates in the first round."""
+    later_updates: int = Field(500, ge=0)
+    """Gradient updates in each later round."""
+    batch: int = Field(64, ge=1, le=65536)
+    """Frames in an update."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """Peak rate of the first round; later rounds use half."""
+
+
+class MdnRnnConfig(Settings):
+    """M."""
+
+    kind: Literal["mdn_rnn"] = "mdn_rnn"
+    """An LSTM with a mixture-density head."""
+    hidden: int = Field(32, ge=1, le=4096)
+    """Units of the LSTM."""
+    head: int = Field(96, ge=0, le=4096)
+    """Hidden units of the heads, which also see z and the action; 0 gives the paper's linear heads on h."""
+    mixtures: int = Field(3, ge=1, le=64)
+    """Gaussians in the mixture."""
+    joint_mixture: bool = False
+    """Draw one Gaussian for all of z, not one for each dimension as the paper does."""
+    features: Literal["z", "zh", "zhc"] = "zh"
+    """What the controller sees: the code, with the LSTM's output, with its cell too."""
+    end_weight: float = Field(2.0, ge=0)
+    """Weight of the termination loss."""
+    end_dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout before the termination output, which otherwise memorises episodes."""
+    reward_weight: float = Field(5.0, ge=0)
+    """Weight of the reward loss."""
+    updates: int = Field(1500, ge=0)
+    """Gradient updates in the first round."""
+    later_updates: int = Field(1000, ge=0)
+    """Gradient updates in each later round."""
+    batch: int = Field(32, ge=1, le=65536)
+    """Windows in an update."""
+    window: int = Field(16, ge=1, le=4096)
+    """Steps in a window."""
+    learning_rate: float = Field(5e-3, gt=0)
+    """Peak rate of the first round; later rounds use half."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's weight decay."""

@@ -1,0 +1,1 @@
+"""M: what follows from a code and an action."""

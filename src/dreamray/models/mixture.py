@@ -1,0 +1,63 @@
+"""A mixture of Gaussians over a vector, as a layer's flat output: logits, means, log standard deviations."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_MIN_LOG_STD, _MAX_LOG_STD = -5.0, 2.0
+
+
+@dataclass(frozen=True)
+class Mixture:
+    size: int
+    components: int
+    joint: bool
+    """One component is drawn for the whole vector, not one for each dimension."""
+
+    @property
+    def logit_count(self) -> int:
+        return self.components * (1 if self.joint else self.size)
+
+    @property
+    def output_size(self) -> int:
+        return self.logit_count + 2 * self.components * self.size
+
+    @property
+    def noise_size(self) -> int:
+        return self.logit_count + self.size
+
+    def split(self, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`[B, output_size]` to logits `[B, K, size or 1]`, and means and raw log-stds `[B, K, size]`."""
+        block = self.components * self.size
+        parts = output.split([self.logit_count, block, block], dim=1)
+        logits, mean, log_std = (part.unflatten(1, (self.components, -1)) for part in parts)
+        return logits, mean, log_std
+
+    def negative_log_likelihood(self, output: Tensor, target: Tensor) -> Tensor:
+        """`[B]`, in nats a dimension."""
+        logits, mean, raw = self.split(output)
+        log_std = raw.clamp(_MIN_LOG_STD, _MAX_LOG_STD)
+        log_density = -0.5 * ((target.unsqueeze(1) - mean) * (-log_std).exp()).square() - log_std
+        if self.joint:
+            log_density = log_density.sum(2, keepdim=True)
+        log_likelihood = (logits.log_softmax(1) + log_density).logsumexp(1).sum(1)
+        return 0.5 * math.log(2 * math.pi) - log_likelihood / self.size
+
+    def shape_noise(self, uniform: Tensor) -> Tensor:
+        """Gumbel noise to choose components with, then normal noise."""
+        choice, offset = uniform.split([self.logit_count, self.size], dim=1)
+        return torch.cat([choice.log().neg_().log_().neg_(), torch.special.ndtri(offset)], dim=1)
+
+    def sample(self, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
+        """`[B, size]`. As in the paper, temperature divides the logits and multiplies the variance."""
+        logits, mean, log_std = self.split(output)
+        gumbel, normal = noise.split([self.logit_count, self.size], dim=1)
+        score = torch.add(logits, gumbel.view_as(logits), alpha=temperature)
+        # argmax over a middle axis is many times slower than these three passes.
+        torch.eq(score, score.amax(1, keepdim=True), out=score)
+        winner = score.mul_(torch.arange(self.components).unsqueeze(1)).amax(1, keepdim=True).long()
+        winner = winner.expand(-1, 1, self.size)
+        std = log_std.gather(1, winner).squeeze(1).clamp_(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
+        return mean.gather(1, winner).squeeze(1).addcmul_(std, normal, value=math.sqrt(temperature))

@@ -1,0 +1,62 @@
+"""A frozen linear layer, packed for the fastest product at a given precision."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from dreamray.models.config import Precision
+
+Product = Callable[[Tensor], Tensor]
+
+# Below this many weights, converting the input costs more than a narrower product saves.
+_MIN_WEIGHTS_TO_NARROW = 40_000
+
+
+def cpu_precision() -> Precision:
+    """The fastest precision of this CPU, from its flags and never from a timing."""
+    flags = torch.cpu.get_capabilities()
+    if not torch.backends.mkldnn.is_available():
+        return "fp32"
+    if flags.get("avx512_bf16") or flags.get("amx_bf16"):
+        return "bf16"
+    return "int8" if flags.get("avx2") else "fp32"
+
+
+def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precision: Precision) -> Product:
+    """`x @ weight.T + bias` from and to fp32, for inputs whose columns lie between `low` and `high`.
+
+    The product may overwrite its input.
+    """
+    weight, bias = weight.detach(), bias.detach()
+    if precision == "fp32" or weight.numel() < _MIN_WEIGHTS_TO_NARROW:
+        transposed = weight.T.contiguous()
+        return lambda x: torch.addmm(bias, x, transposed)
+    if precision == "bf16":
+        weight, bias = weight.bfloat16(), bias.bfloat16()
+        return lambda x: torch.nn.functional.linear(x.bfloat16(), weight, bias).float()
+    return _int8_product(weight, bias, low, high)
+
+
+def _int8_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor) -> Product:
+    # Inputs get 7 bits: without VNNI, pairs of 8-bit products overflow their 16-bit sum.
+    levels = 126
+    step = (high - low).clamp(min=1e-6) / levels
+    stepped = weight * step
+    weight_step = (stepped.abs().amax(1) / 127).clamp(min=1e-12)
+    integers = (stepped / weight_step.unsqueeze(1)).round()
+    # Rounded weights then act only on an input's distance from zero, or from the nearest bound to zero.
+    anchor = torch.zeros_like(low).clamp(low, high)
+    anchor_level = ((anchor - low) / step).round()
+    offset = bias + weight @ anchor - (integers @ anchor_level) * weight_step
+    packed = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
+    zero_points = torch.zeros(len(weight), dtype=torch.int64)
+    gain, shift = 1 / step, anchor_level - anchor / step + 0.5
+
+    def product(x: Tensor) -> Tensor:
+        x = torch.addcmul(shift, x, gain, out=x).clamp_(0, 127).int().to(torch.uint8)
+        return torch.ops.onednn.qlinear_pointwise(
+            x, 1.0, 0, packed, weight_step, zero_points, offset, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+    return product

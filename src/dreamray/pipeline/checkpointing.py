@@ -1,0 +1,83 @@
+"""Running learners so that a run can stop at any moment and go on to the same weights."""
+
+import time
+
+import torch
+from torch import Tensor
+
+from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.core.seeds import derive_seed
+from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.data.store import EpisodeStore
+from dreamray.pipeline.display import Display
+from dreamray.pipeline.folder import RunFolder
+from dreamray.pipeline.journal import Journal
+from dreamray.pipeline.records import Progress
+from dreamray.training.learner import Learner
+
+# When a checkpoint is taken changes no number, so this may go by the clock.
+CHECKPOINT_SECONDS = 3.0
+
+
+class RunState:
+    """Everything that a checkpoint covers: progress, models, episodes, metrics and the stage under way."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        progress: Progress,
+        tensors: dict[str, Tensor],
+        display: Display,
+        began: float,
+    ) -> None:
+        self.folder, self.progress, self.display = folder, progress, display
+        self._saved_learner = under_prefix("learner", tensors)
+        self._counted_until = self._saved_at = began
+        self._activity = "start"
+        config = progress.config
+        sections = {name: getattr(config, name) for name in Blueprint.model_fields.keys() - {"spec"}}
+        blueprint = Blueprint(spec=progress.spec, **sections)
+        if tensors:
+            self.bundle = Bundle.restore(blueprint, tensors)
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
+                self.bundle = Bundle(blueprint)
+            folder.write_checkpoint(progress, self.bundle.tensors())
+        folder.write_config(config)
+        self.store = EpisodeStore(folder.episodes, progress.spec, keep_shards=progress.shards)
+        self.journal = Journal(folder, progress.metrics_bytes)
+
+    def begin(self, activity: str) -> None:
+        """Count the time from now on under this name."""
+        now, seconds = time.monotonic(), self.progress.seconds
+        seconds[self._activity] = seconds.get(self._activity, 0.0) + now - self._counted_until
+        self._activity, self._counted_until = activity, now
+
+    def complete(self, learner: Learner) -> None:
+        """Step the learner to its end, from where the checkpoint left it."""
+        if self._saved_learner:
+            learner.load(self._saved_learner)
+            self._saved_learner = {}
+        stage, round_number = self._activity, len(self.progress.rounds) + 1
+        before = self.progress.counts.get(stage, 0)
+        with self.display.stage(f"round {round_number} {stage:<10}", learner) as report:
+            while not learner.finished:
+                metrics = learner.step()
+                self.journal.scalars(stage, round_number, before + learner.done, metrics)
+                report(metrics)
+                if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+                    self.save(learner)
+        self.progress.counts[stage] = before + learner.done
+
+    def save(self, learner: Learner | None = None) -> None:
+        self.begin(self._activity)
+        self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.journal.metrics_bytes
+        unfinished = learner.save() if learner else self._saved_learner
+        self.folder.write_checkpoint(
+            self.progress, self.bundle.tensors() | with_prefix("learner", unfinished)
+        )
+        self._saved_at = time.monotonic()
+
+    def close(self) -> None:
+        self.journal.close()

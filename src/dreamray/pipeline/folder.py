@@ -1,0 +1,95 @@
+"""The run folder: its files, its lock and its checkpoint."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+from torch import Tensor
+
+from dreamray.agents.bundle import AGENT_FILE
+from dreamray.core.errors import InputError
+from dreamray.core.files import write_atomically
+from dreamray.core.spaces import EnvSpec
+from dreamray.core.tensor_file import TensorFormat
+from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.records import Progress, Result
+
+_CHECKPOINT = TensorFormat("checkpoint", 1, Progress, "restore it from a copy, or give another --out")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.config = path / "config.toml"
+        self.agent = path / AGENT_FILE
+        self.result = path / "result.json"
+        self.metrics = path / "metrics.jsonl"
+        self.tensorboard = path / "tensorboard"
+        self.episodes = path / "episodes"
+        self.code_cache = path / "code-cache"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel holds the lock, so a killed run leaves none."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise InputError(
+                f"another run is writing {self.path}; wait for it, or give another --out"
+            ) from error
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"cannot write the folder {self.path} ({error.strerror}); give another --out"
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resume(self, config: RunConfig, spec: EnvSpec) -> tuple[Progress, dict[str, Tensor]]:
+        """The last checkpoint under the settings of now, or a new run's progress with no tensors."""
+        if not self.checkpoint.exists():
+            self._check_unused()
+            return Progress(config=config, spec=spec), {}
+        progress, tensors = _CHECKPOINT.read(self.checkpoint)
+        if not progress.shards:  # nothing was played, so nothing ties the folder to its settings
+            return Progress(config=config, spec=spec), {}
+        config.check_continues(progress.config)
+        if spec != progress.spec:
+            raise InputError(
+                f"the spaces of {config.env.id} have changed since this run began; give another --out"
+            )
+        begun = len(progress.rounds)
+        if config.rounds < begun:
+            raise InputError(
+                f"rounds is {config.rounds} but the run in that folder has done {begun}; give that or more"
+            )
+        old, new = progress.config.budget.real_steps, config.budget.real_steps
+        if new is not None and (old is None or new < old):
+            raise InputError(
+                f"budget.real_steps is {new} but the run in that folder has {old or 'no cap'}; "
+                "a budget can only grow, so give that or another --out"
+            )
+        progress.config = config
+        return progress, tensors
+
+    def write_checkpoint(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
+        _CHECKPOINT.write(self.checkpoint, progress, tensors)
+
+    def write_config(self, config: RunConfig) -> None:
+        write_atomically(self.config, config.to_toml().encode())
+
+    def write_result(self, result: Result) -> None:
+        write_atomically(self.result, (result.model_dump_json(indent=2) + "\n").encode())
+
+    def _check_unused(self) -> None:
+        """The checkpoint is written first, so these without it are not ours to overwrite."""
+        for path in (self.config, self.agent, self.result, self.metrics, self.episodes, self.code_cache):
+            if path.exists():
+                raise InputError(
+                    f"{self.path} holds {path.name} but no checkpoint to resume; give another --out"
+                )

@@ -1,0 +1,192 @@
+"""Co-training: rounds of collecting, fitting V and M, evolving C and selecting on real episodes."""
+
+import math
+import shutil
+from collections.abc import Callable
+from functools import partial
+
+from dreamray.agents.bundle import Bundle
+from dreamray.agents.policies import Population
+from dreamray.agents.rollout import rollout
+from dreamray.core.seeds import FIRST_TRAINING_SEED, derive_seed, training_seed
+from dreamray.data.store import EpisodeStore
+from dreamray.pipeline.checkpointing import RunState
+from dreamray.pipeline.evaluation import score_agent
+from dreamray.pipeline.records import Result, RoundRecord, StopReason
+from dreamray.training import pictures
+from dreamray.training.codes import encoded_store
+from dreamray.training.evolve import Evolution
+from dreamray.training.play import Play, Score
+from dreamray.training.workers import Shipment, Workers
+from dreamray.training.world_model import codec_fit, dynamics_fit
+
+_DREAM_SCORE_EPISODES = 128
+# Of a budget that is running out, the share kept for a round's selection episodes.
+_SELECTION_SHARE = 1 / 3
+
+
+class CoTraining:
+    """`workers` is called only when there is work for them, so that a finished run starts no Ray."""
+
+    def __init__(self, state: RunState, workers: Callable[[], Workers]) -> None:
+        self._state, self._workers = state, workers
+        self._progress, self._config = state.progress, state.progress.config
+        self._bundle, self._store = state.bundle, state.store
+
+    def run(self) -> Result:
+        stages = [
+            ("collect", self._collect),
+            ("codec", self._fit_codec),
+            ("dynamics", self._fit_dynamics),
+            ("controller", self._evolve),
+            ("select", self._select),
+        ]
+        progress = self._progress
+        while not (reason := self._reason_to_stop()):
+            self._workers()
+            name, stage = stages[progress.stage]
+            self._state.begin(name)
+            stage(derive_seed(self._config.seed, self._round, name))
+            progress.stage = (progress.stage + 1) % len(stages)
+            self._state.save()
+        return self._finish(reason)
+
+    @property
+    def _round(self) -> int:
+        return len(self._progress.rounds) + 1
+
+    def _collect(self, seed: int) -> None:
+        config, first = self._config.collect, self._round == 1
+        allowance = self._steps_before_selection()
+        if allowance is not None and self._config.controller.arena == "real":
+            allowance = math.ceil(allowance / 4)  # the rest is for the search
+        score = self._play(
+            seed,
+            config.steps if first else config.later_steps,
+            count_steps=True,
+            allowance=allowance,
+            random_share=1.0 if first else config.random_share,
+        )
+        if first and score:
+            self._progress.random_return = score.return_mean
+
+    def _fit_codec(self, seed: int) -> None:
+        if fit := codec_fit(self._bundle, self._store, self._round == 1, seed):
+            self._state.complete(fit)
+            self._state.journal.pictures(
+                "reconstruction", self._round, pictures.reconstructions(self._bundle, self._store)
+            )
+
+    def _fit_dynamics(self, seed: int) -> None:
+        self._state.complete(dynamics_fit(self._bundle, self._codes(), self._round == 1, seed))
+        self._state.journal.pictures(
+            "real_and_dreamed", self._round, pictures.real_and_dreamed(self._bundle, self._store)
+        )
+
+    def _evolve(self, seed: int) -> None:
+        evolution = Evolution(
+            self._bundle, self._codes(), self._workers(), self._steps_before_selection(), seed
+        )
+        self._state.complete(evolution)
+        self._bundle.controller.weights.copy_(evolution.weights)
+        if self._config.controller.arena == "real":
+            self._progress.real_steps += evolution.steps
+        else:
+            self._progress.dream_steps += evolution.steps
+
+    def _select(self, seed: int) -> None:
+        progress, number = self._progress, self._round
+        score = self._play(seed, self._config.evaluation.selection_episodes, allowance=self._steps_left())
+        seeds = [training_seed(seed, "dream", episode) for episode in range(_DREAM_SCORE_EPISODES)]
+        dream_return = float(rollout(self._bundle.dream(), Population(self._bundle), seeds).returns.mean())
+        best = self._best().selection if progress.rounds else None
+        # On a tie the later agent wins, since its model has seen more.
+        kept = best is None or (score is not None and score.return_mean >= best.return_mean)
+        if kept:
+            self._state.folder.result.unlink(missing_ok=True)
+            self._bundle.save(self._state.folder.agent)
+            progress.best_round, progress.final_score = number, None
+        progress.longest_episode = self._config.env.action_repeat * max(map(len, self._store))
+        progress.rounds.append(
+            RoundRecord(
+                round=number, selection=score, dream_return=dream_return, real_steps=progress.real_steps
+            )
+        )
+        returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
+        self._state.journal.scalars("round", number, progress.real_steps, returns)
+        self._state.display.say(
+            f"round {number}: real {score or 'not scored, for want of budget'}, dream {dream_return:,.1f}, "
+            f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"
+        )
+
+    def _play(
+        self,
+        seed: int,
+        total: int,
+        allowance: int | None,
+        count_steps: bool = False,
+        random_share: float = 0.0,
+    ) -> Score | None:
+        workers, seed_of = self._workers(), partial(training_seed, seed)
+        workers.broadcast(Shipment(self._bundle))
+        play = Play(
+            workers, self._config.env, seed_of, total, count_steps, allowance, random_share, self._store
+        )
+        self._state.complete(play)
+        self._progress.real_steps += play.real_steps
+        return play.score()
+
+    def _codes(self) -> EpisodeStore:
+        return encoded_store(self._bundle.codec, self._store, self._state.folder.code_cache)
+
+    def _best(self) -> RoundRecord:
+        return self._progress.rounds[self._progress.best_round - 1]
+
+    def _steps_left(self) -> int | None:
+        budget = self._config.budget.real_steps
+        return None if budget is None else budget - self._progress.real_steps
+
+    def _steps_before_selection(self) -> int | None:
+        left = self._steps_left()
+        if left is None:
+            return None
+        most = self._config.evaluation.selection_episodes * self._config.env.step_limit
+        return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self._progress.longest_episode)))
+
+    def _reason_to_stop(self) -> StopReason | None:
+        if not self._progress.rounds:
+            return None
+        best, target, left = self._best().selection, self._config.target_return, self._steps_left()
+        if best and target is not None and best.return_mean - 2 * best.return_sem >= target:
+            return "target_return"
+        if len(self._progress.rounds) >= self._config.rounds:
+            return "rounds"
+        # A round that could not score its agent could not keep it.
+        if self._progress.stage == 0 and left is not None and left <= self._progress.longest_episode:
+            return "budget.real_steps"
+        return None
+
+    def _finish(self, reason: StopReason) -> Result:
+        state, progress, episodes = self._state, self._progress, self._config.evaluation.episodes
+        first_seed = derive_seed(self._config.seed, "evaluation") % (FIRST_TRAINING_SEED // 2)
+        agent = Bundle.load(state.folder.agent)
+        if progress.final_score is None or progress.final_score.episodes != episodes:
+            state.begin("evaluate")
+            progress.final_score = score_agent(agent, self._workers(), episodes, first_seed, state.display)
+            state.save()
+        seconds = {**progress.seconds, "total": sum(progress.seconds.values())}
+        result = Result(
+            **progress.final_score.model_dump(),
+            evaluation_seed=first_seed,
+            dream_return=self._best().dream_return,
+            random_return=progress.random_return,
+            real_steps=progress.real_steps,
+            dream_steps=progress.dream_steps,
+            best_round=progress.best_round,
+            stopped_by=reason,
+            seconds={name: round(value, 2) for name, value in seconds.items()},
+            rounds=progress.rounds,
+        )
+        state.folder.write_result(result)
+        shutil.rmtree(state.folder.code_cache, ignore_errors=True)
+        return result

@@ -1,0 +1,60 @@
+"""What a run writes down about itself."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dreamray.core.settings import Settings
+from dreamray.core.spaces import EnvSpec
+from dreamray.pipeline.config import RunConfig
+from dreamray.training.play import Score
+
+StopReason = Literal["target_return", "budget.real_steps", "rounds"]
+
+
+class RoundRecord(Settings):
+    """One finished round. Its score is from the selection episodes, and None if the budget allowed none."""
+
+    round: int
+    selection: Score | None
+    dream_return: float
+    real_steps: int
+
+
+class Result(Settings):
+    """`result.json`. The return is from the last evaluation, on seeds that nothing was trained or chosen on."""
+
+    version: Literal[1] = 1
+    return_mean: float
+    return_sem: float
+    episodes: int
+    evaluation_seed: int
+    dream_return: float
+    random_return: float | None
+    real_steps: int
+    dream_steps: int
+    best_round: int
+    stopped_by: StopReason
+    seconds: dict[str, float]
+    rounds: list[RoundRecord]
+
+
+class Progress(BaseModel):
+    """A checkpoint's header: where the run stands. Counts cover finished stages only."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants")
+
+    config: RunConfig
+    spec: EnvSpec
+    rounds: list[RoundRecord] = Field(default_factory=list)
+    stage: int = 0
+    shards: int = 0
+    metrics_bytes: int = 0
+    real_steps: int = 0
+    dream_steps: int = 0
+    longest_episode: int = 0  # in raw steps, over finished rounds
+    counts: dict[str, int] = Field(default_factory=dict)
+    seconds: dict[str, float] = Field(default_factory=dict)
+    random_return: float | None = None
+    best_round: int = 0
+    final_score: Score | None = None

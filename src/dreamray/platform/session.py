@@ -1,0 +1,96 @@
+"""Getting a Ray: a private one that ends with the run, or the one that the user named or started."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Iterator
+from unittest import mock
+
+import psutil
+import ray
+
+from dreamray.core.errors import InputError, describe
+from dreamray.core.reaper import Reaper
+
+_OBJECT_STORE_BYTES = 2**30
+# One for the process, because Ray caches the first that it reads.
+_TOKEN = secrets.token_hex(32)
+# Ray's socket paths must fit 107 bytes, which a long TMPDIR would break.
+_SHORT_TEMP_FOLDER = "/tmp"
+
+
+@contextlib.contextmanager
+def ray_session(cpus: int, address: str | None) -> Iterator[None]:
+    if ray.is_initialized():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # Ray replaces this handler and does not put it back.
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+        stack.enter_context(_joined(address) if address else _private(cpus))
+        yield
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"cannot join Ray at {address} ({describe(error)}); check ray_address") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()  # only disconnects
+
+
+@contextlib.contextmanager
+def _private(cpus: int) -> Iterator[None]:
+    environment = {
+        # Despite its name, this keeps every listener on loopback, on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # A token of the run's own keeps other local users out, and Ray from writing one into the home folder.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+    with contextlib.ExitStack() as stack:
+        reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER)))
+        stack.enter_context(mock.patch.dict(os.environ, environment))
+        stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # Under `uv run`, Ray would start workers in an empty copy of the project.
+        stack.enter_context(mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.callback(_shut_down, reaper)
+        # The dashboard process asks the cloud metadata addresses where it runs, even when told not to start.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                logging_level=logging.ERROR,
+                _temp_dir=reaper.folder,
+            )
+        reaper.watch([process.pid for process in _processes_in(reaper.folder)])
+        yield
+
+
+def _shut_down(reaper: Reaper) -> None:
+    processes = _processes_in(reaper.folder)
+    ray.shutdown()
+    # Ray's agents outlive it by a minute.
+    reaper.watch([process.pid for process in processes if process.is_running()])
+
+
+def _processes_in(folder: str) -> set[psutil.Process]:
+    """Our children that were started on Ray's folder, and all theirs."""
+    found = set()
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if any(f"{folder}/session" in argument for argument in child.cmdline()):
+                found |= {child, *child.children(recursive=True)}
+    return found

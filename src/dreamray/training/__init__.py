@@ -1,0 +1,1 @@
+"""Learners: playing, fitting models and evolving controllers."""

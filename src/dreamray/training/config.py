@@ -1,0 +1,32 @@
+"""Settings of the stages that play the real env."""
+
+from pydantic import Field
+
+from dreamray.core.settings import Settings
+
+
+class CollectConfig(Settings):
+    """Gathering episodes. The last episodes of a stage are played to their end, budget allowing."""
+
+    steps: int = Field(5000, ge=1)
+    """Raw steps of random play in the first round."""
+    later_steps: int = Field(3000, ge=0)
+    """Raw steps of the current agent in each later round."""
+    random_share: float = Field(0.3, ge=0, le=1)
+    """Share of those steps on which a random action is played."""
+
+
+class EvaluationConfig(Settings):
+    """Scoring in the real env."""
+
+    selection_episodes: int = Field(20, ge=1)
+    """Episodes after each round that decide which agent is kept. They count as real steps and train M too."""
+    episodes: int = Field(100, ge=1, le=10_000_000)
+    """Episodes of the last evaluation, which gives the reported score and is outside the budget."""
+
+
+class BudgetConfig(Settings):
+    """What a run may spend."""
+
+    real_steps: int | None = Field(None, ge=2)
+    """Hard cap on raw env steps; stages shrink to fit. Default: no cap."""

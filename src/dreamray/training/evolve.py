@@ -1,0 +1,107 @@
+"""Evolving the controller, in the dream or in the real env."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamray.agents.bundle import Bundle
+from dreamray.core.protocols import State
+from dreamray.core.seeds import training_seed
+from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.data.sampler import Sampler
+from dreamray.data.store import EpisodeStore
+from dreamray.training.learner import Metrics
+from dreamray.training.search import Search
+from dreamray.training.starts import replayed_states
+from dreamray.training.tasks import DreamTask, Played, RealTask
+from dreamray.training.workers import Shipment, Task, Workers
+
+_START_STATES = 4096
+# The result is a running average of the search's mean, over about this share of the generations.
+_AVERAGED_SHARE = 0.15
+
+
+class Evolution:
+    """One step is one generation. The bundle's controller is the start, and `weights` is the result."""
+
+    def __init__(
+        self, bundle: Bundle, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int
+    ) -> None:
+        self._blueprint, self._config = bundle.blueprint, bundle.blueprint.controller
+        self._workers, self._allowance, self._seed = workers, allowance, seed
+        self._horizon = min(self._blueprint.dream.horizon, int(bundle.episode_steps))
+        self._shortest_useful = self._blueprint.env.action_repeat * min(len(episode) for episode in codes)
+        self.total, self.done, self.steps = self._config.generations, 0, 0
+        self.weights = bundle.controller.weights.clone()
+        self._search = Search(self.weights.numpy(), self._config, seed)
+        starts = _start_states(bundle, codes, np.random.default_rng(seed))
+        workers.broadcast(Shipment(bundle, starts if self._config.arena == "dream" else None))
+
+    @property
+    def finished(self) -> bool:
+        # Episodes cut shorter than any played so far would say little about a candidate.
+        allowance = self._episode_allowance()
+        return self.done >= self.total or (allowance is not None and allowance < self._shortest_useful)
+
+    def step(self) -> Metrics:
+        seeds = [training_seed(self._seed, self.done, number) for number in range(self._config.episodes)]
+        fitness = self._score(self._search.ask(), seeds).mean(1)
+        self._search.tell(fitness)
+        self.done += 1
+        self.weights.lerp_(torch.tensor(self._search.mean).float(), 1 / max(1.0, _AVERAGED_SHARE * self.done))
+        return {"fitness": fitness.mean(), "best_fitness": fitness.max(), "sigma": self._search.sigma}
+
+    def save(self) -> dict[str, Tensor]:
+        counts = torch.tensor([self.done, self.steps])
+        return {"counts": counts, "weights": self.weights, **with_prefix("search", self._search.save())}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        self.done, self.steps = saved["counts"].tolist()
+        self.weights = saved["weights"].clone()
+        self._search.load(under_prefix("search", saved))
+
+    def _episode_allowance(self) -> int | None:
+        """Raw steps that each episode of the next generation may take."""
+        if self._config.arena == "dream" or self._allowance is None:
+            return None
+        return (self._allowance - self.steps) // (self._config.population * self._config.episodes)
+
+    def _score(self, candidates: np.ndarray, seeds: list[int]) -> np.ndarray:
+        """Returns `[candidates, seeds]`, played in tiles of a fixed size."""
+        make_task: Callable[[Sequence[int], np.ndarray], Task[Played]]
+        if self._config.arena == "dream":
+            rows, make_task = self._config.task_rows, partial(DreamTask, horizon=self._horizon)
+        else:
+            rows, make_task = (
+                self._blueprint.env.batch,
+                partial(RealTask, allowance=self._episode_allowance()),
+            )
+        width = min(len(seeds), rows)
+        tiles = [
+            (slice(top, top + rows // width), slice(left, left + width))
+            for top in range(0, len(candidates), rows // width)
+            for left in range(0, len(seeds), width)
+        ]
+        tasks = [make_task(seeds[across] * len(candidates[down]), candidates[down]) for down, across in tiles]
+        returns = np.full((len(candidates), len(seeds)), math.nan)
+        for tile, played in zip(tiles, self._workers.map(tasks), strict=True):
+            returns[tile] = played.returns.reshape(returns[tile].shape)
+            self.steps += played.steps
+        return returns
+
+
+def _start_states(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator) -> State:
+    """Also sets the scale of the controller's inputs, from states along the stored episodes."""
+    dynamics, blueprint = bundle.dynamics, bundle.blueprint
+    positions = Sampler(codes.episodes).positions(_START_STATES, rng)
+    states = replayed_states(dynamics, codes, positions, memory_steps=2 * blueprint.dynamics.window)
+    bundle.controller.calibrate(dynamics.features(states))
+    fresh = round(_START_STATES * (1 - blueprint.dream.replayed_starts))
+    firsts = dynamics.start(bundle.first_codes[torch.arange(fresh) % len(bundle.first_codes)])
+    for key, value in firsts.items():
+        states[key][:fresh] = value
+    return states

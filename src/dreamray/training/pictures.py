@@ -1,0 +1,73 @@
+"""Pictures of what V and M have learned, as `[H, W, 3]` of uint8."""
+
+import cv2
+import numpy as np
+import torch
+
+from dreamray.agents.bundle import Bundle
+from dreamray.data.sampler import Sampler
+from dreamray.data.store import EpisodeStore
+from dreamray.envs.observations import as_rgb
+
+_COLUMNS = 8
+_OBSERVED_STEPS, _DREAMED_STEPS = 8, 24
+_MAX_TRACES = 8
+_TRACE_HEIGHT, _TRACE_WIDTH = 80, 400
+_REAL_COLOUR, _DREAM_COLOUR = (40, 40, 40), (235, 110, 20)
+
+
+@torch.inference_mode()
+def reconstructions(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
+    """For each image: frames above, and what V makes of them below."""
+    frames = _sampler(store).frames(_COLUMNS, np.random.default_rng(0))
+    decoded = bundle.codec.decode(bundle.codec.encode(frames).mean)
+    return {key: _film(frames[key].numpy(), decoded[key].numpy()) for key in store.spec.image_keys}
+
+
+@torch.inference_mode()
+def real_and_dreamed(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
+    """A real episode and a dream under the same actions. The dream follows the first steps, then runs free."""
+    windows = _sampler(store).sample(_COLUMNS, _OBSERVED_STEPS + _DREAMED_STEPS, np.random.default_rng(0))
+    row = int(windows.has_next.sum(1).argmax())
+    real = {key: values[row, : int(windows.has_next[row].sum()) + 1] for key, values in windows.obs.items()}
+    codes = bundle.codec.encode(real).mean
+    dream = bundle.dream(bundle.dynamics.start(codes[:1]))
+    state = dream.reset([0])
+    dreamed = [codes[:1]]
+    for step in range(1, len(codes)):
+        action = windows.action[row, step - 1 : step]
+        if step <= min(_OBSERVED_STEPS, len(codes) // 4):
+            state = state | bundle.dynamics.observe(state, action, codes[step : step + 1])
+        else:
+            state = dream.step(state, action).state
+        dreamed.append(bundle.dynamics.code(state))
+    decoded = bundle.codec.decode(torch.cat(dreamed))
+    draw = {key: _film if key in store.spec.image_keys else _traces for key in real}
+    return {key: draw[key](real[key].numpy(), decoded[key].numpy()) for key in real}
+
+
+def _sampler(store: EpisodeStore) -> Sampler:
+    training, held_out = Sampler.split(store.episodes)
+    return held_out or training
+
+
+def _film(real: np.ndarray, made: np.ndarray) -> np.ndarray:
+    shown = np.linspace(0, len(real) - 1, min(_COLUMNS, len(real))).round().astype(int)
+    framed = np.pad(as_rgb(np.stack([real, made])[:, shown]), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
+    return np.vstack([np.hstack(list(row)) for row in framed])
+
+
+def _traces(real: np.ndarray, made: np.ndarray) -> np.ndarray:
+    """One panel a dimension: real in black, dreamed in orange."""
+    times = np.linspace(4, _TRACE_WIDTH - 4, len(real))
+    panels = []
+    for pair in np.stack([real, made]).transpose(2, 0, 1)[:_MAX_TRACES]:
+        panel = np.full((_TRACE_HEIGHT, _TRACE_WIDTH, 3), 255, np.uint8)
+        panel[-1] = 200
+        heights = 4 + (pair.max() - pair) / (np.ptp(pair) or 1) * (_TRACE_HEIGHT - 9)
+        for line, colour in zip(heights, (_REAL_COLOUR, _DREAM_COLOUR), strict=True):
+            cv2.polylines(
+                panel, [np.stack([times, line], axis=1).astype(np.int32)], False, colour, 1, cv2.LINE_AA
+            )
+        panels.append(panel)
+    return np.vstack(panels)

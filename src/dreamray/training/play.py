@@ -1,0 +1,104 @@
+"""Playing real episodes on the workers within a step allowance: collecting, selecting and scoring."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamray.core.settings import Settings
+from dreamray.data.store import EpisodeStore
+from dreamray.envs.config import EnvConfig
+from dreamray.training.learner import Metrics
+from dreamray.training.tasks import RealTask
+from dreamray.training.workers import Workers
+
+# A wave is at least this many tasks where it can be, and grows with the stage so as to fill many workers.
+_MIN_WAVE_TASKS = 8
+_WAVES_IN_A_LONG_STAGE = 8
+
+
+class Score(Settings):
+    return_mean: float
+    return_sem: float
+    episodes: int
+
+    @classmethod
+    def of(cls, returns: np.ndarray) -> "Score":
+        sem = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
+        return cls(return_mean=float(returns.mean()), return_sem=float(sem), episodes=len(returns))
+
+    def __str__(self) -> str:
+        return f"{self.return_mean:,.1f} +- {self.return_sem:,.1f} over {self.episodes:,} episodes"
+
+
+@dataclass
+class Play:
+    """Plays until `total` episodes, or with `count_steps` until `total` raw steps, and never past `allowance`.
+
+    Episodes go out in waves small enough that each could reach its time limit within the allowance. Only
+    the very last can be cut short, and that one is stored but not scored.
+    """
+
+    workers: Workers
+    env: EnvConfig
+    seed_of: Callable[[int], int]
+    total: int
+    count_steps: bool = False
+    allowance: int | None = None
+    random_share: float = 0.0
+    store: EpisodeStore | None = None
+
+    def __post_init__(self) -> None:
+        self.real_steps = 0
+        self._returns: list[float] = []  # NaN for a cut episode
+
+    @property
+    def done(self) -> int:
+        return self.real_steps if self.count_steps else len(self._returns)
+
+    @property
+    def finished(self) -> bool:
+        return self.done >= self.total or (self.allowance is not None and self.real_steps >= self.allowance)
+
+    def step(self) -> Metrics:
+        left = None if self.allowance is None else self.allowance - self.real_steps
+        played = len(self._returns)
+        seeds = [self.seed_of(played + number) for number in range(self._wave_size(left))]
+        tasks = [
+            RealTask(
+                seeds[first : first + self.env.batch], None, left, self.random_share, self.store is not None
+            )
+            for first in range(0, len(seeds), self.env.batch)
+        ]
+        for result in self.workers.map(tasks):
+            if self.store is not None:
+                self.store.add(result.episodes)
+            self.real_steps += result.steps
+            self._returns += [math.nan if o.ending == "cut" else o.total_reward for o in result.outcomes]
+        score = self.score()
+        return {"return": score.return_mean} if score else {}
+
+    def score(self) -> Score | None:
+        """Over whole episodes; None if there is none."""
+        returns = np.array([value for value in self._returns if not math.isnan(value)])
+        return Score.of(returns) if len(returns) else None
+
+    def save(self) -> dict[str, Tensor]:
+        return {
+            "steps": torch.tensor(self.real_steps),
+            "returns": torch.tensor(self._returns, dtype=torch.float64),
+        }
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        self.real_steps, self._returns = int(saved["steps"]), saved["returns"].tolist()
+
+    def _wave_size(self, left: int | None) -> int:
+        length = self.real_steps / len(self._returns) if self._returns else self.env.step_limit
+        per_episode = length if self.count_steps else 1
+        wanted = math.ceil((self.total - self.done) / per_episode)
+        tasks = max(_MIN_WAVE_TASKS, int(self.total / per_episode / self.env.batch / _WAVES_IN_A_LONG_STAGE))
+        affordable = wanted if left is None else max(1, left // self.env.step_limit)
+        return min(wanted, affordable, tasks * self.env.batch)

@@ -1,0 +1,63 @@
+"""The two kinds of work that workers do: playing the real env, and dreaming."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dreamray.agents.policies import Exploring, Perceiving, Population
+from dreamray.agents.rollout import rollout
+from dreamray.core.episode import Episode, Outcome
+from dreamray.core.protocols import Policy
+from dreamray.envs.pool import EnvPool
+from dreamray.envs.real import RealWorld
+from dreamray.training.workers import Shipment
+
+
+class Played(NamedTuple):
+    returns: np.ndarray  # one a row
+    steps: int  # raw steps if real
+    outcomes: Sequence[Outcome] = ()
+    episodes: Sequence[Episode] = ()
+
+
+@dataclass(frozen=True)
+class RealTask:
+    """One episode a seed. With `weights` `[P, D]`, each candidate plays an equal run of the seeds."""
+
+    seeds: Sequence[int]
+    weights: np.ndarray | None = None
+    allowance: int | None = None
+    random_share: float = 0.0
+    record: bool = False
+
+    def __call__(self, pool: EnvPool, shipment: Shipment) -> Played:
+        return pool.retrying(lambda: self._play(pool, shipment))
+
+    def _play(self, pool: EnvPool, shipment: Shipment) -> Played:
+        spec = shipment.bundle.blueprint.spec
+        agent = Perceiving(shipment.bundle, None if self.weights is None else torch.tensor(self.weights))
+        policy: Policy = agent
+        if self.random_share:
+            policy = Exploring(spec.action, agent if self.random_share < 1 else None, self.random_share)
+        world = RealWorld(pool, spec, self.allowance, self.record)
+        rollout(world, policy, self.seeds)
+        outcomes = world.outcomes()
+        returns = np.array([outcome.total_reward for outcome in outcomes])
+        return Played(returns, sum(outcome.real_steps for outcome in outcomes), outcomes, world.episodes())
+
+
+@dataclass(frozen=True)
+class DreamTask:
+    """As `RealTask`, in dreams of `horizon` steps from the shipment's start states."""
+
+    seeds: Sequence[int]
+    weights: np.ndarray
+    horizon: int
+
+    def __call__(self, pool: EnvPool, shipment: Shipment) -> Played:
+        dream = shipment.bundle.dream(shipment.starts, horizon=self.horizon)
+        returns, steps = rollout(dream, Population(shipment.bundle, torch.tensor(self.weights)), self.seeds)
+        return Played(returns.numpy().astype(np.float64), steps)

@@ -1,0 +1,89 @@
+"""Preparing the fits of V and of M."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamray.agents.bundle import Bundle
+from dreamray.core.episode import Batch
+from dreamray.core.protocols import Gaussian
+from dreamray.data.sampler import Sampler
+from dreamray.data.store import EpisodeStore
+from dreamray.training.fit import ModelFit
+
+_CALIBRATION_FRAMES = 2048
+_CALIBRATION_STEPS = 8192
+_FIRST_CODES = 256
+# A later round starts from fitted weights, and the controller from the features that they give.
+_LATER_RATE = 0.5
+
+
+def codec_fit(bundle: Bundle, store: EpisodeStore, first_round: bool, seed: int) -> ModelFit | None:
+    """None if there is nothing to learn. Scales are fixed in the first round, since M is built on them."""
+    codec, config = bundle.codec, bundle.blueprint.codec
+    if first_round:
+        codec.calibrate(Sampler(store.episodes).frames(_CALIBRATION_FRAMES, np.random.default_rng(seed)))
+    if not store.spec.image_keys:
+        return None
+    return ModelFit(
+        name="codec",
+        model=codec,
+        loss=lambda sampler, rng: codec.loss(sampler.frames(config.batch, rng)),
+        store=store,
+        total=config.updates if first_round else config.later_updates,
+        learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
+        weight_decay=0.0,
+        seed=seed,
+    )
+
+
+def dynamics_fit(bundle: Bundle, codes: EpisodeStore, first_round: bool, seed: int) -> ModelFit:
+    dynamics, config = bundle.dynamics, bundle.blueprint.dynamics
+    if first_round:
+        batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
+        dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1)), batch)
+    _fit_dream_to_data(bundle, codes)
+
+    def loss(sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        batch = sampler.sample(config.batch, config.window, rng)
+        return dynamics.loss(_draw_codes(batch, rng), batch)
+
+    return ModelFit(
+        name="dynamics",
+        model=dynamics,
+        loss=loss,
+        store=codes,
+        total=config.updates if first_round else config.later_updates,
+        learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
+        weight_decay=config.weight_decay,
+        seed=seed,
+    )
+
+
+def _draw_codes(batch: Batch, rng: np.random.Generator) -> Tensor:
+    """Fresh samples of V's posterior, which keep M from memorising frames."""
+    code = Gaussian(**batch.obs)
+    return torch.addcmul(
+        code.mean, code.std, torch.from_numpy(rng.standard_normal(code.std.shape, np.float32))
+    )
+
+
+def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
+    """Where dreams start, how long they last and what values they may take."""
+    code_ranges, reward_ranges = [], []
+    for episode in codes:
+        means = episode.obs["mean"][: len(episode) + episode.has_last_obs]
+        code_ranges += [means.min(0), means.max(0)]
+        reward_ranges += [episode.reward.min(), episode.reward.max()]
+    bundle.dynamics.confine(
+        *(
+            torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0))
+            for seen in (code_ranges, reward_ranges)
+        )
+    )
+    newest = codes.episodes[-_FIRST_CODES:]
+    bundle.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
+    env = bundle.blueprint.env
+    # An env may keep a time limit of its own without declaring it.
+    limits = [len(episode) for episode in codes if episode.ending == "truncated"]
+    bundle.episode_steps.fill_(max(limits, default=-(-env.step_limit // env.action_repeat)))
