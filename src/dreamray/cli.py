@@ -32,36 +32,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dreamray:", *str(error).splitlines(), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print(
-            "dreamray: interrupted; `train` resumes from its last checkpoint when run again", file=sys.stderr
-        )
+        print("dreamray: interrupted; `train` resumes from its last checkpoint when run again", file=sys.stderr)
         return 130
     print(output)
     return 0
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="dreamray", description="Learn a world model, train a controller in its dream, act for real."
-    )
+    parser = _Parser(prog="dreamray", description="Learn a world model, train a controller in its dream, act for real.")
     commands = parser.add_subparsers(required=True, dest="name", metavar="COMMAND")
 
     train = commands.add_parser("train", help="train an agent; run it again to resume")
-    train.add_argument(
-        "source", metavar="SOURCE", help="a preset, a gymnasium id, file.py:factory or a TOML file"
-    )
-    train.add_argument(
-        "overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1 rounds=3"
-    )
+    train.add_argument("source", metavar="SOURCE", help="a preset, a gymnasium id, file.py:factory or a TOML file")
+    train.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1 rounds=3")
     train.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME, or runs/NAME-seedN)")
     train.set_defaults(command=_train)
 
     score = commands.add_parser("eval", help="score an agent in the real env")
     score.add_argument("run", metavar="RUN", help="a run folder or an agent file")
     score.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
-    score.add_argument(
-        "--seed", type=int, default=0, metavar="S", help="the first episode's env seed (default: 0)"
-    )
+    score.add_argument("--seed", type=int, default=0, metavar="S", help="the first episode's env seed (default: 0)")
     score.add_argument("--video", metavar="FILE", help="film the first episode to an .mp4 or .gif")
     score.add_argument("--env", metavar="SOURCE", help="play this env in place of the stored one")
     score.add_argument("--workers", type=int, default=0, metavar="N", help="Ray actors (default: none)")

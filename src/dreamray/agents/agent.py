@@ -34,9 +34,7 @@ class Agent:
     def act(self, obs: Any) -> Any:
         """Call once for every step of the env, with the observation as the env gave it."""
         if self._steps % self._repeat == 0:
-            batch = {
-                key: torch.from_numpy(value[None]) for key, value in self._observations.to_model(obs).items()
-            }
+            batch = {key: torch.from_numpy(value[None]) for key, value in self._observations.to_model(obs).items()}
             # One row gains nothing from threads, and waits for them on a busy machine.
             with torch.inference_mode(), torch_threads(1):
                 action, self._memory = self._policy.act(with_prefix("obs", batch), self._memory)

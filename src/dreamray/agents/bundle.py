@@ -61,7 +61,7 @@ class Bundle(nn.Module):
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:
         """Whole episodes from real first observations, unless told otherwise."""
-        settings = {"horizon": int(self.episode_steps), "temperature": self.blueprint.dream.temperature}
+        settings: dict[str, Any] = {"horizon": int(self.episode_steps), "temperature": self.blueprint.dream.temperature}
         return Dream(self.dynamics, starts or self.dynamics.start(self.first_codes), **settings | changes)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -90,9 +90,7 @@ class Bundle(nn.Module):
         if path.is_dir():
             path /= AGENT_FILE
         if not path.exists():
-            raise InputError(
-                f"there is no {path}; give an agent file, or a run folder that has finished a round"
-            )
+            raise InputError(f"there is no {path}; give an agent file, or a run folder that has finished a round")
         blueprint, tensors = _AGENT.read(path)
         try:
             # Shapes are checked before any memory is spent on what the header claims.

@@ -1,6 +1,7 @@
 """C: a small map from M's features to an action, with all its weights in one flat vector."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,7 @@ class Controller(nn.Module):
         self._order = _action_order(action, config)
         outputs = action.size if self._order is None else 1
         sizes = [feature_size, config.hidden, outputs] if config.hidden else [feature_size, outputs]
-        self._layer_shapes = [(after, before) for before, after in zip(sizes, sizes[1:], strict=False)]
+        self._layer_shapes = [(after, before) for before, after in pairwise(sizes)]
         self.register_buffer("weights", torch.zeros(sum(o * (i + 1) for o, i in self._layer_shapes)))
         self.register_buffer("centre", torch.zeros(feature_size))
         self.register_buffer("scale", torch.ones(()))

@@ -69,11 +69,7 @@ class Exploring:
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         draws = torch.from_numpy(uniform(state["luck"].numpy(), 3 + self._space.size))
-        stickiness, hold, is_random = (
-            draws[:, 0:1] * _MAX_STICKINESS,
-            draws[:, 1:2],
-            draws[:, 2:3] < self._share,
-        )
+        stickiness, hold, is_random = (draws[:, 0:1] * _MAX_STICKINESS, draws[:, 1:2], draws[:, 2:3] < self._share)
         if isinstance(self._space, DiscreteSpec):
             random = functional.one_hot(draws[:, 3:].argmax(1), self._space.size).float()
         else:
@@ -88,10 +84,4 @@ class Exploring:
             chosen, memory = self._policy.act(state, memory)
             action = torch.where(is_random, random, chosen)
         # M must remember the action played, not the one chosen.
-        return action, {
-            **memory,
-            "action": action,
-            "random": random,
-            "is_random": is_random,
-            "stickiness": stickiness,
-        }
+        return action, {**memory, "action": action, "random": random, "is_random": is_random, "stickiness": stickiness}

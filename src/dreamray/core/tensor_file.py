@@ -58,13 +58,7 @@ class TensorFormat(Generic[Header]):
             return self.header_type.model_validate_json(envelope["header"]), tensors
         except ValidationError as error:
             raise self.damaged(path, "its header is not valid") from error
-        except (
-            OSError,
-            KeyError,
-            AttributeError,
-            json.JSONDecodeError,
-            safetensors.SafetensorError,
-        ) as error:
+        except (OSError, KeyError, AttributeError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise self.damaged(path, describe(error)) from error
 
     def damaged(self, path: Path, reason: str) -> InputError:

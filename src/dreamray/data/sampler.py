@@ -17,7 +17,7 @@ class Sampler:
     def __init__(self, episodes: Sequence[Episode], numbers: Sequence[int] | None = None) -> None:
         self._episodes = episodes
         self._numbers = np.arange(len(episodes)) if numbers is None else np.asarray(numbers)
-        self._lengths = np.array([len(episodes[number]) for number in self._numbers])
+        self._lengths = np.array([len(episodes[number]) for number in self._numbers.tolist()])
 
     @classmethod
     def split(cls, episodes: Sequence[Episode]) -> tuple["Sampler", "Sampler | None"]:

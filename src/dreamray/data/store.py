@@ -73,9 +73,7 @@ class EpisodeStore:
         for number, entry in enumerate(header.episodes):
             last = first + entry.steps
             frames = {key: value[first + number : last + number + 1] for key, value in obs.items()}
-            shard.append(
-                Episode(frames, action[first:last], reward[first:last], entry.ending, entry.has_last_obs)
-            )
+            shard.append(Episode(frames, action[first:last], reward[first:last], entry.ending, entry.has_last_obs))
             first = last
         self.shards.append(shard)
         self.episodes.extend(shard)

@@ -49,9 +49,7 @@ class Deadline:
         if self._armed:
             signal.setitimer(signal.ITIMER_REAL, seconds + slack)
         if self._disposable and sys.__stderr__:
-            faulthandler.dump_traceback_later(
-                seconds + slack + _GRACE_SECONDS, exit=True, file=sys.__stderr__
-            )
+            faulthandler.dump_traceback_later(seconds + slack + _GRACE_SECONDS, exit=True, file=sys.__stderr__)
 
     def _expire(self, signal_number: int, frame: FrameType | None) -> None:
         raise TimeoutError(f"no answer in {self._seconds:g} s (see env.timeout)")

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import psutil
@@ -20,10 +20,11 @@ class DoomEngine(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._doom: Any = env.unwrapped
+        self._doom = cast(Any, env.unwrapped)
         self._reaper: Reaper | None = None
         # Any other wrapper, or a frame skip of the user's, must see every step.
-        layer, self.can_hold = env, self._doom.frame_skip == 1
+        self.can_hold: bool = self._doom.frame_skip == 1
+        layer = env
         while isinstance(layer, gym.Wrapper):
             self.can_hold &= isinstance(layer, gym.wrappers.OrderEnforcing | gym.wrappers.TimeLimit)
             layer = layer.env

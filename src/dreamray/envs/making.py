@@ -66,9 +66,7 @@ class EnvMaker:
 
 def _require(module: str, extra: str, env_name: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise InputError(
-            f"{env_name} needs the {extra} extra; run `pip install '.[{extra}]'` in dreamray's folder"
-        )
+        raise InputError(f"{env_name} needs the {extra} extra; run `pip install '.[{extra}]'` in dreamray's folder")
 
 
 @cache

@@ -14,9 +14,7 @@ from dreamray.envs.spaces import bounds, image_axes
 class Observations:
     def __init__(self, spec: EnvSpec, config: EnvConfig) -> None:
         self._spec = spec
-        self._parts = {
-            key: _part(space, key in spec.image_keys, config) for key, space in spec.observation.items()
-        }
+        self._parts = {key: _part(space, key in spec.image_keys, config) for key, space in spec.observation.items()}
 
     def to_model(self, obs: Any) -> dict[str, np.ndarray]:
         """Always copies, since an env may reuse its buffer."""
@@ -28,9 +26,7 @@ class Observations:
                     raise RunError(f"the env's observation {key!r} holds NaN or infinity")
                 converted[key] = self._parts[key].to_model(value)
             except (KeyError, IndexError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"observation {key!r} does not fit the env's observation space: {error}"
-                ) from error
+                raise InputError(f"observation {key!r} does not fit the env's observation space: {error}") from error
         return converted
 
     def to_raw(self, obs: dict[str, np.ndarray]) -> Any:
@@ -93,9 +89,7 @@ class _Image(_Vector):
         image = np.moveaxis(value, self._axes, (0, 1))[self._rows, self._columns]
         image = image.reshape(*image.shape[:2], -1)
         if image.dtype != np.uint8 or self._gain != 1:
-            image = (
-                ((image.astype(np.float32) - self._black) * self._gain).round().clip(0, 255).astype(np.uint8)
-            )
+            image = ((image.astype(np.float32) - self._black) * self._gain).round().clip(0, 255).astype(np.uint8)
         return _resize(image, *self._image_size)
 
     def to_raw(self, batch: np.ndarray) -> np.ndarray:

@@ -39,9 +39,7 @@ class EnvPool:
                 cause = failure.__cause__
                 self.close()
         assert cause is not None
-        frames = [
-            f for f in traceback.extract_tb(cause.__traceback__) if not f.filename.endswith("deadline.py")
-        ]
+        frames = [f for f in traceback.extract_tb(cause.__traceback__) if not f.filename.endswith("deadline.py")]
         raise RunError(
             f"{self.config.id} failed {attempts} time(s) in a row: {describe(cause)} "
             f"(at {frames[-1].filename}:{frames[-1].lineno})"
@@ -52,9 +50,7 @@ class EnvPool:
             self._envs.append(self.call(self._maker, slow=True))
         return self._envs[:count]
 
-    def call(
-        self, function: Callable[..., Result], *args: object, slow: bool = False, **kwargs: object
-    ) -> Result:
+    def call(self, function: Callable[..., Result], *args: object, slow: bool = False, **kwargs: object) -> Result:
         """Run an env's own code, under the deadline."""
         self._deadline.allow(self.config.timeout * (_SLOW_CALL_FACTOR if slow else 1))
         try:

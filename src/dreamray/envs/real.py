@@ -36,9 +36,7 @@ class _Game:
 class RealWorld:
     """The state holds the observation under `obs.*`. An episode is cut after `allowance` raw steps."""
 
-    def __init__(
-        self, pool: EnvPool, spec: EnvSpec, allowance: int | None = None, record: bool = False
-    ) -> None:
+    def __init__(self, pool: EnvPool, spec: EnvSpec, allowance: int | None = None, record: bool = False) -> None:
         self._pool = pool
         self._config = pool.config
         self._allowance = min(allowance or self._config.step_limit, self._config.step_limit)
@@ -68,9 +66,7 @@ class RealWorld:
         return torch.tensor([self._games[number].ending is not None for number in state["game"].tolist()])
 
     def outcomes(self) -> list[Outcome]:
-        return [
-            Outcome(math.fsum(game.rewards), game.real_steps, game.ending or "cut") for game in self._games
-        ]
+        return [Outcome(math.fsum(game.rewards), game.real_steps, game.ending or "cut") for game in self._games]
 
     def episodes(self) -> list[Episode]:
         return [

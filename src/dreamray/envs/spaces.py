@@ -27,8 +27,7 @@ def describe_env(env: gym.Env, config: EnvConfig) -> EnvSpec:
         if key not in specs:
             fix = "leave it out of env.keys" if specs else "wrap the env in FlattenObservation"
             raise InputError(
-                f"observation {key!r} of {config.id} is a {type(parts[key]).__name__}, "
-                f"not a Box or Discrete; {fix}"
+                f"observation {key!r} of {config.id} is a {type(parts[key]).__name__}, not a Box or Discrete; {fix}"
             )
         shapes[key] = _model_shape(key, specs[key], config)
     action = _describe(env.action_space)
@@ -37,9 +36,7 @@ def describe_env(env: gym.Env, config: EnvConfig) -> EnvSpec:
             f"the actions of {config.id} are a {type(env.action_space).__name__}; wrap the env so that they "
             f"are a Box or Discrete of size {MAX_ACTION_SIZE} at most"
         )
-    return EnvSpec(
-        observation=specs, is_dict=isinstance(space, gym.spaces.Dict), action=action, shapes=shapes
-    )
+    return EnvSpec(observation=specs, is_dict=isinstance(space, gym.spaces.Dict), action=action, shapes=shapes)
 
 
 def image_axes(spec: SpaceSpec) -> tuple[int, int] | None:

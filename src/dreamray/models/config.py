@@ -45,6 +45,8 @@ class MdnRnnConfig(Settings):
     """Draw one Gaussian for all of z, not one for each dimension as the paper does."""
     features: Literal["z", "zh", "zhc"] = "zh"
     """What the controller sees: the code, with the LSTM's output, with its cell too."""
+    code_noise: float = Field(1.0, ge=0, le=10)
+    """M trains on V's codes with this many times V's own noise, which keeps it from memorising frames."""
     end_weight: float = Field(2.0, ge=0)
     """Weight of the termination loss."""
     end_dropout: float = Field(0.0, ge=0, lt=1)

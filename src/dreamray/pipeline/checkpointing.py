@@ -23,12 +23,7 @@ class RunState:
     """Everything that a checkpoint covers: progress, models, episodes, metrics and the stage under way."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        progress: Progress,
-        tensors: dict[str, Tensor],
-        display: Display,
-        began: float,
+        self, folder: RunFolder, progress: Progress, tensors: dict[str, Tensor], display: Display, began: float
     ) -> None:
         self.folder, self.progress, self.display = folder, progress, display
         self._saved_learner = under_prefix("learner", tensors)
@@ -74,9 +69,7 @@ class RunState:
         self.begin(self._activity)
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.journal.metrics_bytes
         unfinished = learner.save() if learner else self._saved_learner
-        self.folder.write_checkpoint(
-            self.progress, self.bundle.tensors() | with_prefix("learner", unfinished)
-        )
+        self.folder.write_checkpoint(self.progress, self.bundle.tensors() | with_prefix("learner", unfinished))
         self._saved_at = time.monotonic()
 
     def close(self) -> None:

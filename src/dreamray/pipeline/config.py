@@ -72,9 +72,7 @@ class RunConfig(Settings):
         if problem["type"] == "model_type":
             keys = ", ".join(known for known in all_keys() if known.startswith(f"{key}."))
             raise InputError(f"{key} is a group of settings; set one of {keys}")
-        raise InputError(
-            f"{key} cannot be {problem['input']!r:.80}: {problem['msg'].removeprefix('Value error, ')}"
-        )
+        raise InputError(f"{key} cannot be {problem['input']!r:.80}: {problem['msg'].removeprefix('Value error, ')}")
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))
@@ -100,7 +98,7 @@ def all_keys(model: type[BaseModel] = RunConfig) -> list[str]:
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

@@ -43,9 +43,7 @@ def evaluate(
     bundle = Bundle.load(run)
     config = _env_to_play(bundle.blueprint.env, env, is_folder=Path(run).expanduser().is_dir())
     if inspect_env(config).spec != bundle.blueprint.spec:
-        raise InputError(
-            f"the spaces of {config.id} are not those that the agent was trained on; check --env"
-        )
+        raise InputError(f"the spaces of {config.id} are not those that the agent was trained on; check --env")
     if video is not None:
         record_video(bundle, config, seed, Path(video).expanduser())
     with contextlib.closing(open_workers(config, workers)) as pool:
@@ -67,9 +65,7 @@ def _env_to_play(stored: EnvConfig, source: str | None, is_folder: bool) -> EnvC
     if source is not None:
         named = _env_of(source)
         same_env = named.id == stored.id and not named.kwargs
-        return stored.model_copy(
-            update={"id": named.id, "kwargs": stored.kwargs if same_env else named.kwargs}
-        )
+        return stored.model_copy(update={"id": named.id, "kwargs": stored.kwargs if same_env else named.kwargs})
     # Agent files get passed around, so one must not choose what code runs.
     is_plain_id = ":" not in stored.id and not stored.kwargs
     is_preset = any((env.id, env.kwargs) == (stored.id, stored.kwargs) for env in map(_env_of, presets()))

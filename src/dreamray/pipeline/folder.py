@@ -38,13 +38,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout as error:
-            raise InputError(
-                f"another run is writing {self.path}; wait for it, or give another --out"
-            ) from error
+            raise InputError(f"another run is writing {self.path}; wait for it, or give another --out") from error
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(
-                f"cannot write the folder {self.path} ({error.strerror}); give another --out"
-            ) from error
+            raise InputError(f"cannot write the folder {self.path} ({error.strerror}); give another --out") from error
         try:
             yield
         finally:
@@ -60,9 +56,7 @@ class RunFolder:
             return Progress(config=config, spec=spec), {}
         config.check_continues(progress.config)
         if spec != progress.spec:
-            raise InputError(
-                f"the spaces of {config.env.id} have changed since this run began; give another --out"
-            )
+            raise InputError(f"the spaces of {config.env.id} have changed since this run began; give another --out")
         begun = len(progress.rounds)
         if config.rounds < begun:
             raise InputError(
@@ -90,6 +84,4 @@ class RunFolder:
         """The checkpoint is written first, so these without it are not ours to overwrite."""
         for path in (self.config, self.agent, self.result, self.metrics, self.episodes, self.code_cache):
             if path.exists():
-                raise InputError(
-                    f"{self.path} holds {path.name} but no checkpoint to resume; give another --out"
-                )
+                raise InputError(f"{self.path} holds {path.name} but no checkpoint to resume; give another --out")

@@ -30,9 +30,7 @@ class Journal:
         self._event(summary=summary.custom_scalars(_CHARTS))
 
     def scalars(self, stage: str, round_number: int, step: int, metrics: Metrics) -> None:
-        line = json.dumps(
-            {"version": _VERSION, "stage": stage, "round": round_number, "step": step, **metrics}
-        )
+        line = json.dumps({"version": _VERSION, "stage": stage, "round": round_number, "step": step, **metrics})
         self.metrics_bytes += self._lines.write(line.encode() + b"\n")
         self._lines.flush()
         for name, value in metrics.items():
@@ -40,9 +38,7 @@ class Journal:
 
     def pictures(self, title: str, round_number: int, pictures: dict[str, np.ndarray]) -> None:
         for key, picture in pictures.items():
-            self._event(
-                step=round_number, summary=summary.image(f"{title}/{key}", picture, dataformats="HWC")
-            )
+            self._event(step=round_number, summary=summary.image(f"{title}/{key}", picture, dataformats="HWC"))
 
     def close(self) -> None:
         try:

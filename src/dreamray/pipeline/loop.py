@@ -84,9 +84,7 @@ class CoTraining:
         )
 
     def _evolve(self, seed: int) -> None:
-        evolution = Evolution(
-            self._bundle, self._codes(), self._workers(), self._steps_before_selection(), seed
-        )
+        evolution = Evolution(self._bundle, self._codes(), self._workers(), self._steps_before_selection(), seed)
         self._state.complete(evolution)
         self._bundle.controller.weights.copy_(evolution.weights)
         if self._config.controller.arena == "real":
@@ -108,9 +106,7 @@ class CoTraining:
             progress.best_round, progress.final_score = number, None
         progress.longest_episode = self._config.env.action_repeat * max(map(len, self._store))
         progress.rounds.append(
-            RoundRecord(
-                round=number, selection=score, dream_return=dream_return, real_steps=progress.real_steps
-            )
+            RoundRecord(round=number, selection=score, dream_return=dream_return, real_steps=progress.real_steps)
         )
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.journal.scalars("round", number, progress.real_steps, returns)
@@ -120,18 +116,11 @@ class CoTraining:
         )
 
     def _play(
-        self,
-        seed: int,
-        total: int,
-        allowance: int | None,
-        count_steps: bool = False,
-        random_share: float = 0.0,
+        self, seed: int, total: int, allowance: int | None, count_steps: bool = False, random_share: float = 0.0
     ) -> Score | None:
         workers, seed_of = self._workers(), partial(training_seed, seed)
         workers.broadcast(Shipment(self._bundle))
-        play = Play(
-            workers, self._config.env, seed_of, total, count_steps, allowance, random_share, self._store
-        )
+        play = Play(workers, self._config.env, seed_of, total, count_steps, allowance, random_share, self._store)
         self._state.complete(play)
         self._progress.real_steps += play.real_steps
         return play.score()

@@ -35,8 +35,8 @@ def inspect_env(config: EnvConfig) -> EnvFacts:
             [env] = pool.retrying(lambda: pool.envs(1))
         except RunError as error:
             raise InputError(f"cannot make the env: {error}; check env.id and env.kwargs") from error
-        declared_limit = env.spec and env.spec.max_episode_steps
-        threshold = env.spec and env.spec.reward_threshold
+        declared_limit = env.spec.max_episode_steps if env.spec else None
+        threshold = env.spec.reward_threshold if env.spec else None
         return EnvFacts(
             spec=describe_env(env, config),
             max_steps=config.max_steps or declared_limit or DEFAULT_MAX_STEPS,
@@ -49,6 +49,4 @@ def resolve(settings: Table) -> tuple[RunConfig, EnvSpec]:
     facts = inspect_env(asked.env)
     target = facts.target_return if asked.target_return is None else asked.target_return
     settings = merge(settings, {"target_return": target, "env": {"max_steps": facts.max_steps}})
-    return RunConfig.parse(
-        with_defaults(settings, bool(facts.spec.image_keys), asked.controller.arena)
-    ), facts.spec
+    return RunConfig.parse(with_defaults(settings, bool(facts.spec.image_keys), asked.controller.arena)), facts.spec

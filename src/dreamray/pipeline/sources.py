@@ -21,10 +21,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 def presets() -> dict[str, str]:
     """Each preset's name and its summary, the first line of its file."""
     files = sorted((_PACKAGE / "presets").iterdir(), key=lambda file: file.name)
-    return {
-        file.name.removesuffix(".toml"): file.read_text("utf-8").splitlines()[0].lstrip("# ")
-        for file in files
-    }
+    return {file.name.removesuffix(".toml"): file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
 
 
 def read_source(source: str) -> tuple[str, Table]:
@@ -36,9 +33,7 @@ def read_source(source: str) -> tuple[str, Table]:
     if path.suffix.lower() == ".toml":
         return path.stem, anchor_env(_read_toml(path), path.parent)
     if path.suffix == ".py":
-        raise InputError(
-            f"{source} needs the name of the function that makes the env, as in {source}:make_env"
-        )
+        raise InputError(f"{source} needs the name of the function that makes the env, as in {source}:make_env")
     if path.is_dir() and (path / "config.toml").exists():
         raise InputError(
             f"{source} is a run folder; to resume it, run `dreamray train {path}/config.toml --out {path}`"
@@ -54,9 +49,7 @@ def parse_overrides(overrides: Iterable[str]) -> Table:
         if not (key and equals and text):
             raise InputError(f"{override!r} is not a setting; write key=value, as in seed=1")
         try:
-            value = (
-                _WORDS[text.lower()] if text.lower() in _WORDS else tomllib.loads(f"value = {text}")["value"]
-            )
+            value = _WORDS[text.lower()] if text.lower() in _WORDS else tomllib.loads(f"value = {text}")["value"]
         except (tomllib.TOMLDecodeError, RecursionError):
             value = text
         table = merge(table, nest({key: value}))
@@ -107,9 +100,7 @@ def _read_toml(path: Path) -> Table:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}; `dreamray presets cartpole` prints an example"
-        ) from error
+        raise InputError(f"{path} is not valid TOML: {error}; `dreamray presets cartpole` prints an example") from error
     except RecursionError as error:
         raise InputError(f"{path} nests deeper than {MAX_NESTING} levels, the limit for a config") from error
 

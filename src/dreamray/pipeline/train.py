@@ -49,9 +49,7 @@ def train(
     from dreamray.pipeline.resolve import resolve
 
     config, spec = resolve(table)
-    folder = (
-        Path(out).expanduser() if out is not None else Path("runs", f"{name}-seed{seed}" if seed else name)
-    )
+    folder = Path(out).expanduser() if out is not None else Path("runs", f"{name}-seed{seed}" if seed else name)
     try:
         return Run(folder, _run(folder.resolve(), config, spec, quiet, began))
     except OSError as error:
@@ -76,9 +74,7 @@ def _run(path: Path, config: RunConfig, spec: "EnvSpec", quiet: bool, began: flo
 
         @functools.cache
         def workers() -> Workers:
-            return stack.enter_context(
-                contextlib.closing(open_workers(config.env, config.workers, config.ray_address))
-            )
+            return stack.enter_context(contextlib.closing(open_workers(config.env, config.workers, config.ray_address)))
 
         result = CoTraining(state, workers).run()
         display.say(f"stopped by {result.stopped_by}; the agent kept is from round {result.best_round}")

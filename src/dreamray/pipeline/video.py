@@ -28,9 +28,7 @@ def record_video(bundle: Bundle, config: EnvConfig, seed: int, path: Path) -> No
     try:
         env = EnvMaker.find(config)(render_mode="rgb_array")
     except Exception as error:
-        raise InputError(
-            f"a video needs an env that takes render_mode='rgb_array' ({describe(error)})"
-        ) from error
+        raise InputError(f"a video needs an env that takes render_mode='rgb_array' ({describe(error)})") from error
     with contextlib.closing(env):
         frames = _frames(Agent(bundle), env, seed, config.step_limit)
         write(path, next(frames), frames, env.metadata.get("render_fps") or _DEFAULT_FPS)
@@ -52,9 +50,7 @@ def _frames(agent: Agent, env: gym.Env, seed: int, step_limit: int) -> Iterator[
 
 
 def _write_mp4(path: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
-    writer = cv2.VideoWriter(
-        str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, (first.shape[1], first.shape[0])
-    )
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, (first.shape[1], first.shape[0]))
     if not writer.isOpened():
         raise InputError(f"cannot write {path}; check its permissions, or ask for a .gif")
     try:

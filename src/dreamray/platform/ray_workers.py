@@ -46,9 +46,7 @@ class RayWorkers:
     def __init__(self, maker: EnvMaker, count: int, address: str | None = None) -> None:
         self._env = maker.config
         self._arguments = (cloudpickle.dumps(maker), str(Path.cwd()), list(sys.path))
-        self._actor_class = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=self._env.retries)(
-            _Worker
-        )
+        self._actor_class = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=self._env.retries)(_Worker)
         self._actors: list[Any] = []
         self._busy: dict[ray.ObjectRef, tuple[int, Any]] = {}
         with contextlib.ExitStack() as stack:

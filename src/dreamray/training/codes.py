@@ -28,9 +28,7 @@ def encoded_store(codec: Codec, store: EpisodeStore, cache: Path) -> EpisodeStor
 @torch.inference_mode()
 def _encode(codec: Codec, episode: Episode) -> Episode:
     parts = [
-        codec.encode(
-            {key: torch.tensor(v[first : first + _FRAMES_AT_ONCE]) for key, v in episode.obs.items()}
-        )
+        codec.encode({key: torch.tensor(v[first : first + _FRAMES_AT_ONCE]) for key, v in episode.obs.items()})
         for first in range(0, len(episode) + 1, _FRAMES_AT_ONCE)
     ]
     mean, std = (torch.cat(pieces).numpy() for pieces in zip(*parts, strict=True))

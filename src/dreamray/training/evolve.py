@@ -1,7 +1,5 @@
 """Evolving the controller, in the dream or in the real env."""
 
-import math
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,8 +15,8 @@ from dreamray.data.store import EpisodeStore
 from dreamray.training.learner import Metrics
 from dreamray.training.search import Search
 from dreamray.training.starts import replayed_states
-from dreamray.training.tasks import DreamTask, Played, RealTask
-from dreamray.training.workers import Shipment, Task, Workers
+from dreamray.training.tasks import DreamTask, RealTask, TaskMaker, score_population
+from dreamray.training.workers import Shipment, Workers
 
 _START_STATES = 4096
 # The result is a running average of the search's mean, over about this share of the generations.
@@ -28,9 +26,7 @@ _AVERAGED_SHARE = 0.15
 class Evolution:
     """One step is one generation. The bundle's controller is the start, and `weights` is the result."""
 
-    def __init__(
-        self, bundle: Bundle, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int
-    ) -> None:
+    def __init__(self, bundle: Bundle, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int) -> None:
         self._blueprint, self._config = bundle.blueprint, bundle.blueprint.controller
         self._workers, self._allowance, self._seed = workers, allowance, seed
         self._horizon = min(self._blueprint.dream.horizon, int(bundle.episode_steps))
@@ -71,27 +67,14 @@ class Evolution:
         return (self._allowance - self.steps) // (self._config.population * self._config.episodes)
 
     def _score(self, candidates: np.ndarray, seeds: list[int]) -> np.ndarray:
-        """Returns `[candidates, seeds]`, played in tiles of a fixed size."""
-        make_task: Callable[[Sequence[int], np.ndarray], Task[Played]]
+        make_task: TaskMaker
         if self._config.arena == "dream":
             rows, make_task = self._config.task_rows, partial(DreamTask, horizon=self._horizon)
         else:
-            rows, make_task = (
-                self._blueprint.env.batch,
-                partial(RealTask, allowance=self._episode_allowance()),
-            )
-        width = min(len(seeds), rows)
-        tiles = [
-            (slice(top, top + rows // width), slice(left, left + width))
-            for top in range(0, len(candidates), rows // width)
-            for left in range(0, len(seeds), width)
-        ]
-        tasks = [make_task(seeds[across] * len(candidates[down]), candidates[down]) for down, across in tiles]
-        returns = np.full((len(candidates), len(seeds)), math.nan)
-        for tile, played in zip(tiles, self._workers.map(tasks), strict=True):
-            returns[tile] = played.returns.reshape(returns[tile].shape)
-            self.steps += played.steps
-        return returns
+            rows, make_task = (self._blueprint.env.batch, partial(RealTask, allowance=self._episode_allowance()))
+        played = score_population(self._workers, make_task, rows, candidates, seeds)
+        self.steps += played.steps
+        return played.returns
 
 
 def _start_states(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator) -> State:

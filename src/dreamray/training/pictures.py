@@ -66,8 +66,6 @@ def _traces(real: np.ndarray, made: np.ndarray) -> np.ndarray:
         panel[-1] = 200
         heights = 4 + (pair.max() - pair) / (np.ptp(pair) or 1) * (_TRACE_HEIGHT - 9)
         for line, colour in zip(heights, (_REAL_COLOUR, _DREAM_COLOUR), strict=True):
-            cv2.polylines(
-                panel, [np.stack([times, line], axis=1).astype(np.int32)], False, colour, 1, cv2.LINE_AA
-            )
+            cv2.polylines(panel, [np.stack([times, line], axis=1).astype(np.int32)], False, colour, 1, cv2.LINE_AA)
         panels.append(panel)
     return np.vstack(panels)

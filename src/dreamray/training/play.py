@@ -68,9 +68,7 @@ class Play:
         played = len(self._returns)
         seeds = [self.seed_of(played + number) for number in range(self._wave_size(left))]
         tasks = [
-            RealTask(
-                seeds[first : first + self.env.batch], None, left, self.random_share, self.store is not None
-            )
+            RealTask(seeds[first : first + self.env.batch], None, left, self.random_share, self.store is not None)
             for first in range(0, len(seeds), self.env.batch)
         ]
         for result in self.workers.map(tasks):
@@ -87,10 +85,7 @@ class Play:
         return Score.of(returns) if len(returns) else None
 
     def save(self) -> dict[str, Tensor]:
-        return {
-            "steps": torch.tensor(self.real_steps),
-            "returns": torch.tensor(self._returns, dtype=torch.float64),
-        }
+        return {"steps": torch.tensor(self.real_steps), "returns": torch.tensor(self._returns, dtype=torch.float64)}
 
     def load(self, saved: dict[str, Tensor]) -> None:
         self.real_steps, self._returns = int(saved["steps"]), saved["returns"].tolist()

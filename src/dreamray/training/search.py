@@ -39,9 +39,7 @@ class Search:
     def tell(self, fitness: np.ndarray) -> None:
         # cma would quietly put the median in its place.
         if not np.isfinite(fitness).all():
-            raise RunError(
-                "controller: a candidate's return is NaN or infinite; check the env for huge values"
-            )
+            raise RunError("controller: a candidate's return is NaN or infinite; check the env for huge values")
         with self._blas.limit(limits=1):
             self._strategy.tell(self._asked, (-fitness).tolist())
         self._told.append(fitness)

@@ -10,9 +10,7 @@ from dreamray.data.store import EpisodeStore
 _ROWS_AT_ONCE = 512
 
 
-def replayed_states(
-    dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, memory_steps: int
-) -> State:
+def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, memory_steps: int) -> State:
     """The state at each `(episode, step)`, after following up to `memory_steps` real steps before it."""
     sampler = Sampler(codes.episodes)
     parts = [

@@ -1,6 +1,6 @@
 """The two kinds of work that workers do: playing the real env, and dreaming."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from dreamray.core.episode import Episode, Outcome
 from dreamray.core.protocols import Policy
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
-from dreamray.training.workers import Shipment
+from dreamray.training.workers import Shipment, Task, Workers
 
 
 class Played(NamedTuple):
-    returns: np.ndarray  # one a row
+    returns: np.ndarray  # one an episode
     steps: int  # raw steps if real
     outcomes: Sequence[Outcome] = ()
     episodes: Sequence[Episode] = ()
@@ -61,3 +61,24 @@ class DreamTask:
         dream = shipment.bundle.dream(shipment.starts, horizon=self.horizon)
         returns, steps = rollout(dream, Population(shipment.bundle, torch.tensor(self.weights)), self.seeds)
         return Played(returns.numpy().astype(np.float64), steps)
+
+
+TaskMaker = Callable[[Sequence[int], np.ndarray], Task[Played]]
+
+
+def score_population(
+    workers: Workers, make_task: TaskMaker, rows: int, candidates: np.ndarray, seeds: list[int]
+) -> Played:
+    """Every candidate on every seed, in tasks of at most `rows` episodes. Returns are `[candidates, seeds]`."""
+    width = min(len(seeds), rows)
+    tiles = [
+        (slice(top, top + rows // width), slice(left, left + width))
+        for top in range(0, len(candidates), rows // width)
+        for left in range(0, len(seeds), width)
+    ]
+    tasks = [make_task(seeds[across] * len(candidates[down]), candidates[down]) for down, across in tiles]
+    returns, steps = np.empty((len(candidates), len(seeds))), 0
+    for tile, played in zip(tiles, workers.map(tasks), strict=True):
+        returns[tile] = played.returns.reshape(returns[tile].shape)
+        steps += played.steps
+    return Played(returns, steps)

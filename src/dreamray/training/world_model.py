@@ -41,12 +41,12 @@ def dynamics_fit(bundle: Bundle, codes: EpisodeStore, first_round: bool, seed: i
     dynamics, config = bundle.dynamics, bundle.blueprint.dynamics
     if first_round:
         batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
-        dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1)), batch)
+        dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), config.code_noise), batch)
     _fit_dream_to_data(bundle, codes)
 
     def loss(sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
         batch = sampler.sample(config.batch, config.window, rng)
-        return dynamics.loss(_draw_codes(batch, rng), batch)
+        return dynamics.loss(_draw_codes(batch, rng, config.code_noise), batch)
 
     return ModelFit(
         name="dynamics",
@@ -60,12 +60,11 @@ def dynamics_fit(bundle: Bundle, codes: EpisodeStore, first_round: bool, seed: i
     )
 
 
-def _draw_codes(batch: Batch, rng: np.random.Generator) -> Tensor:
+def _draw_codes(batch: Batch, rng: np.random.Generator, noise: float) -> Tensor:
     """Fresh samples of V's posterior, which keep M from memorising frames."""
     code = Gaussian(**batch.obs)
-    return torch.addcmul(
-        code.mean, code.std, torch.from_numpy(rng.standard_normal(code.std.shape, np.float32))
-    )
+    normal = torch.from_numpy(rng.standard_normal(code.std.shape, np.float32))
+    return torch.addcmul(code.mean, code.std, normal, value=noise)
 
 
 def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
@@ -76,10 +75,7 @@ def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
         code_ranges += [means.min(0), means.max(0)]
         reward_ranges += [episode.reward.min(), episode.reward.max()]
     bundle.dynamics.confine(
-        *(
-            torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0))
-            for seen in (code_ranges, reward_ranges)
-        )
+        *(torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0)) for seen in (code_ranges, reward_ranges))
     )
     newest = codes.episodes[-_FIRST_CODES:]
     bundle.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))

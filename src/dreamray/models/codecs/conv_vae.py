@@ -53,10 +53,11 @@ class ConvVae(nn.Module):
         self.register_buffer("colour_weight", torch.ones(_COLOUR_LEVELS ** min(colours, 3)))
 
     def calibrate(self, obs: Tensor) -> None:
-        self.mean_image.copy_(sum(part.sum(0, dtype=torch.float32) for part in obs.split(64)) / len(obs))
-        counts = torch.zeros_like(self.colour_weight)
+        total, counts = torch.zeros_like(self.mean_image), torch.zeros_like(self.colour_weight)
         for part in obs.split(64):
+            total += part.sum(0)
             counts += torch.bincount(_colour_bins(part).flatten(), minlength=len(counts))
+        self.mean_image.copy_(total / len(obs))
         frequency = counts / counts.sum()
         weight = (frequency + 1e-9) ** -self.config.rare_colour_weight
         self.colour_weight.copy_((weight / (weight * frequency).sum()).clamp(max=_MAX_PIXEL_WEIGHT))

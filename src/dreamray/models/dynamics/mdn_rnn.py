@@ -72,7 +72,8 @@ class MdnRnn(nn.Module):
             self.change_scale.copy_(spread(codes.diff(dim=1)[batch.has_next]))
         rewards = batch.reward[batch.valid]
         self.reward_centre.copy_(rewards.mean())
-        self.reward_scale.copy_(spread(rewards))
+        # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
+        self.reward_scale.copy_(spread(rewards).maximum(rewards.mean().abs() / 2))
 
     def confine(self, code_range: Tensor, reward_range: Tensor) -> None:
         """Keep dreams near what has been seen. Each range is a pair of lowest and highest."""
@@ -94,12 +95,8 @@ class MdnRnn(nn.Module):
         surprise = self.mixture.negative_log_likelihood(self.mixture_output(for_mixture), change)
         has_next = batch.has_next[valid]
         reward = self.outcome_output(for_outcome)[:, 0]
-        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[
-            :, 1
-        ]
-        reward_error = functional.mse_loss(
-            reward, (batch.reward[valid] - self.reward_centre) / self.reward_scale
-        )
+        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
+        reward_error = functional.mse_loss(reward, (batch.reward[valid] - self.reward_centre) / self.reward_scale)
         end_error = functional.binary_cross_entropy_with_logits(end, batch.terminated[valid].float())
         return {
             "code": surprise[has_next].sum() / has_next.sum().clamp(min=1),

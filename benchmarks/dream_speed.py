@@ -1,0 +1,120 @@
+"""Dream steps per CPU second, on one thread: dreamray's dream beside two plain torch loops.
+
+The workload is 64 linear controllers x 16 episodes in an MDN-RNN with 5 mixture components and the paper's
+linear heads, where no episode ends. All sides use the same weights, and take turns so that drift hits them alike.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, distributions
+
+from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.core.spaces import BoxSpec, EnvSpec
+from dreamray.envs.config import EnvConfig
+from dreamray.envs.making import EnvMaker
+from dreamray.models.config import Precision
+from dreamray.training.tasks import DreamTask, score_population
+from dreamray.training.workers import InProcessWorkers, Shipment
+
+SIZES = {"paper": (64, 512), "small": (32, 128)}  # of z and of the LSTM
+CANDIDATES, EPISODES, ACTIONS, TEMPERATURE = 64, 16, 3, 1.15
+
+
+def make_bundle(code_size: int, hidden: int) -> Bundle:
+    torch.manual_seed(0)
+    screen = BoxSpec(shape=(64, 64, 3), dtype="uint8", low=(0,), high=(255,))
+    action = BoxSpec(shape=(ACTIONS,), dtype="float32", low=(-1,), high=(1,))
+    blueprint = {
+        "spec": EnvSpec(observation={"obs": screen}, is_dict=False, action=action, shapes={"obs": (64, 64, 3)}),
+        "env": {"id": "none"},
+        "codec": {"code_size": code_size},
+        "dynamics": {"hidden": hidden, "head": 0, "mixtures": 5, "joint_mixture": False, "features": "zh"},
+        "controller": {"population": CANDIDATES, "episodes": EPISODES},
+        "dream": {"temperature": TEMPERATURE},
+    }
+    bundle = Bundle(Blueprint.model_validate(blueprint))
+    bundle.first_codes = torch.randn(EPISODES, code_size)
+    bundle.dynamics.change_scale.fill_(0.1)
+    with torch.no_grad():
+        bundle.dynamics.outcome_output.bias[1] = -30
+    return bundle
+
+
+def product(bundle: Bundle, weights: Tensor, steps: int, precision: Precision) -> int:
+    """A generation as training scores it: the same tasks, rollout and noise."""
+    bundle.dynamics.precision = precision
+    workers = InProcessWorkers(EnvMaker(EnvConfig(id="none"), None))
+    workers.broadcast(Shipment(bundle))
+    make_task, rows = partial(DreamTask, horizon=steps), bundle.blueprint.controller.task_rows
+    return score_population(workers, make_task, rows, weights.numpy(), list(range(EPISODES))).steps
+
+
+@torch.inference_mode()
+def plain(bundle: Bundle, weights: Tensor, steps: int, episodes: int) -> int:
+    """The loop as one would first write it: LSTMCell, torch.distributions, and noise for every row."""
+    model = bundle.dynamics
+    cell = torch.nn.LSTMCell(model.lstm.input_size, model.lstm.hidden_size, device="meta")
+    cell.load_state_dict(
+        {key.removesuffix("_l0"): value for key, value in model.lstm.state_dict().items()}, assign=True
+    )
+    matrix, bias = weights.view(len(weights), ACTIONS, -1).mT.split([model.feature_size, 1], dim=1)
+    rows = len(weights) * episodes
+    z = bundle.first_codes[:episodes].repeat(len(weights), 1)
+    h, c = torch.zeros(2, rows, cell.hidden_size)
+    returns, survival = torch.zeros(rows), torch.ones(rows)
+    for _ in range(steps):
+        features = torch.cat([z, h], dim=1).view(len(weights), episodes, -1)
+        action = torch.tanh(features @ matrix + bias).view(rows, ACTIONS)
+        h, c = cell(torch.cat([z, action], dim=1), (h, c))
+        logits, mean, log_std = (part.mT for part in model.mixture.split(model.mixture_output(h)))
+        chosen = distributions.Categorical(logits=logits / TEMPERATURE, validate_args=False).sample().unsqueeze(2)
+        std = log_std.gather(2, chosen).exp() * TEMPERATURE**0.5
+        change = distributions.Normal(mean.gather(2, chosen), std, validate_args=False).sample().squeeze(2)
+        z = z + change * model.change_scale
+        reward, end = model.outcome_output(h).unbind(1)
+        returns += survival * reward
+        survival *= 1 - end.sigmoid()
+    return rows * steps
+
+
+def measure(size: str, steps: int, repeats: int) -> dict[str, str | float]:
+    bundle = make_bundle(*SIZES[size])
+    precision = bundle.dynamics.precision
+    weights = 0.1 * torch.randn(CANDIDATES, len(bundle.controller.weights))
+    sides: dict[str, Callable[[], int]] = {
+        "steps_per_cpu_second": partial(product, bundle, weights, steps, precision),
+        "fp32_steps_per_cpu_second": partial(product, bundle, weights, steps, "fp32"),
+        "plain_batched_steps_per_cpu_second": partial(plain, bundle, weights, steps, EPISODES),
+        "one_episode_steps_per_cpu_second": partial(plain, bundle, weights[:1], 10 * steps, 1),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(repeats + 1):
+        for name, side in sides.items():
+            began = time.process_time()
+            rates[name].append(side() / (time.process_time() - began))
+    # The first turn warms up.
+    medians = {name: round(statistics.median(values[1:])) for name, values in rates.items()}
+    speedup = round(medians["steps_per_cpu_second"] / medians["plain_batched_steps_per_cpu_second"], 2)
+    return {"size": size, "precision": precision, **medians, "speedup_over_plain_batched": speedup}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="paper")
+    parser.add_argument("--steps", type=int, default=40, help="of each episode")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    figures = measure(arguments.size, arguments.steps, arguments.repeats)
+    print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
+
+
+if __name__ == "__main__":
+    main()

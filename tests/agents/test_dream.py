@@ -1,0 +1,121 @@
+"""The batched dream against one episode at a time, written plainly."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dreamray.agents.policies import Population
+from dreamray.agents.rollout import MIN_SURVIVAL, rollout
+from dreamray.core.seeds import first_luck, uniform
+from dreamray.core.spaces import BoxSpec, DiscreteSpec
+
+from helpers import random_bundle, vector_spec
+
+PEDALS = BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,))
+
+
+def plain_action(bundle, weights, features):
+    controller, space, hidden = (bundle.controller, bundle.blueprint.spec.action, bundle.blueprint.controller.hidden)
+    values = (features - controller.centre) / controller.scale
+    if hidden:
+        layer = weights[: hidden * (len(values) + 1)].view(hidden, -1)
+        values, weights = (
+            torch.tanh(layer[:, :-1] @ values + layer[:, -1]) / math.sqrt(hidden),
+            weights[layer.numel() :],
+        )
+    layer = weights.view(-1, len(values) + 1)
+    output = layer[:, :-1] @ values + layer[:, -1]
+    if isinstance(space, BoxSpec):
+        return torch.tanh(output)
+    return torch.eye(space.size)[int(output > 0) if space.size == 2 else output.argmax()]
+
+
+@torch.no_grad()
+def plain_episode(bundle, weights, seed, temperature):
+    model, config, luck = bundle.dynamics, bundle.blueprint.dynamics, first_luck([seed])
+    z = bundle.first_codes[luck[0] % len(bundle.first_codes)]
+    h = c = torch.zeros(1, config.hidden)
+    total, survival = 0.0, 1.0
+    for step in range(int(bundle.episode_steps)):
+        features = torch.cat([z, h[0], c[0].clamp(-3, 3)][: len(config.features)])
+        inputs = torch.cat([z, plain_action(bundle, weights, features)])
+        _, (h, c) = model.lstm(inputs[None], (h, c))
+        for_mixture = for_outcome = h[0]
+        if config.head:
+            units = torch.nn.functional.relu6(model.head(torch.cat([inputs, h[0]])))
+            for_mixture, for_outcome = units[: config.head], units[config.head :]
+        logits, mean, log_std = (part[0] for part in model.mixture.split(model.mixture_output(for_mixture)[None]))
+        draws = torch.from_numpy(uniform(luck + step, model.noise_size + 1))[0, 1:]
+        gumbel = -torch.log(-torch.log(draws[: logits.numel()])).view_as(logits)
+        normal = torch.distributions.Normal(0, 1).icdf(draws[logits.numel() :])
+        chosen = (logits / temperature + gumbel).argmax(0).expand(len(z)), torch.arange(len(z))
+        change = mean[chosen] + log_std[chosen].clamp(-5, 2).exp() * math.sqrt(temperature) * normal
+        z = (z + change * model.change_scale).clamp(*model.code_range)
+        reward, end = model.outcome_output(for_outcome)
+        total += survival * float((reward * model.reward_scale + model.reward_centre).clamp(*model.reward_range))
+        survival *= 1 - float(end.sigmoid())
+        if survival < MIN_SURVIVAL:
+            break
+    return total, step + 1
+
+
+@given(
+    seed=st.integers(0, 1000),
+    action=st.sampled_from([DiscreteSpec(size=2), DiscreteSpec(size=4), PEDALS]),
+    head=st.sampled_from([0, 12]),
+    joint=st.booleans(),
+    features=st.sampled_from(["z", "zh", "zhc"]),
+    hidden=st.sampled_from([0, 5]),
+    temperature=st.sampled_from([0.3, 1.15]),
+)
+def test_the_batched_dream_equals_the_plain_one(seed, action, head, joint, features, hidden, temperature):
+    dynamics = {"hidden": 10, "head": head, "joint_mixture": joint, "features": features}
+    bundle = random_bundle(vector_spec(3, action), seed, dynamics=dynamics, controller={"hidden": hidden})
+    bundle.controller.calibrate(torch.randn(9, bundle.dynamics.feature_size))
+    with torch.no_grad():
+        # Rows then end at different times, so that some are dropped on the way.
+        bundle.dynamics.outcome_output.bias[1] = -1.2
+        bundle.dynamics.outcome_output.weight[1] *= 4
+        bundle.dynamics.change_scale.uniform_(0.2, 0.6)
+        bundle.dynamics.reward_scale.fill_(0.7)
+        bundle.dynamics.reward_centre.fill_(0.2)
+    weights, seeds = torch.randn(3, len(bundle.controller.weights)), [seed, 17, 4000]
+    returns, steps = rollout(bundle.dream(temperature=temperature), Population(bundle, weights), seeds * 3)
+    plain = [plain_episode(bundle, candidate, seed, temperature) for candidate in weights for seed in seeds]
+    np.testing.assert_allclose(returns, [total for total, _ in plain], atol=2e-3)
+    assert steps == sum(length for _, length in plain)
+
+
+def test_finished_rows_are_dropped():
+    bundle, sizes = random_bundle(), []
+    with torch.no_grad():
+        bundle.dynamics.outcome_output.bias[1] = -1.5
+    policy = Population(bundle)
+    act = policy.act
+    policy.act = lambda state, memory: sizes.append(len(state["z"])) or act(state, memory)
+    steps = rollout(bundle.dream(sample_endings=True), policy, range(200)).steps
+    assert sum(sizes) <= 1.25 * steps < 0.5 * 200 * len(sizes)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_narrow_precisions_keep_returns_and_the_ranking(precision):
+    bundle = random_bundle(vector_spec(16, PEDALS), dynamics={"hidden": 128, "head": 0})
+    bundle.dynamics.change_scale.fill_(0.3)
+    weights, seeds = 0.5 * torch.randn(12, len(bundle.controller.weights)), [0, 1] * 12
+    fitness = {}
+    for bundle.dynamics.precision in ("fp32", precision):
+        returns = rollout(bundle.dream(), Population(bundle, weights), seeds).returns
+        fitness[bundle.dynamics.precision] = returns.view(12, 2).mean(1)
+    error = (fitness[precision] - fitness["fp32"]).abs().max()
+    assert 0 < error < 0.25 * fitness["fp32"].std()
+
+
+def test_one_output_is_cut_into_bands_in_the_given_order():
+    bundle = random_bundle(dynamics={"features": "z"}, controller={"action_order": [2, 0, 1]})
+    layers = bundle.controller.layers(torch.tensor([[1.0, 0, 0, 0]]))
+    features = torch.tensor([-20, -0.4, -0.3, 0.3, 0.4, 20]).view(1, 6, 1).repeat(1, 1, 3)
+    assert bundle.controller.act(layers, features).argmax(1).tolist() == [2, 2, 0, 0, 1, 1]

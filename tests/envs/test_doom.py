@@ -1,0 +1,55 @@
+import contextlib
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import dreamray
+from dreamray.envs.observations import Observations
+from dreamray.pipeline.resolve import resolve
+from dreamray.pipeline.sources import read_source
+
+from helpers import TINY, is_alive, play, start_cli, train_tiny, wait_until
+
+pytest.importorskip("vizdoom")
+TAKE_COVER = "vizdoom.gymnasium_wrapper:VizdoomTakeCover-v1"
+
+
+@pytest.mark.parametrize("limit", [50, 2100])
+def test_held_actions_equal_the_unmodified_env(tmp_path, monkeypatch, limit):
+    monkeypatch.chdir(tmp_path)
+    config, spec = resolve(read_source("take-cover")[1])
+    settings = config.env.model_dump(exclude={"id"}) | {"max_steps": limit}
+    played = play(config.env.id, range(4), **settings)
+    assert not list(tmp_path.iterdir())
+    observations = Observations(spec, config.env)
+    with contextlib.closing(gym.make(TAKE_COVER, episode_timeout=limit, **config.env.kwargs)) as env:
+        for seed, (episode, outcome) in enumerate(zip(played.episodes, played.outcomes, strict=True)):
+            obs, total, tics, over = env.reset(seed=seed)[0], 0.0, 0, False
+            while not over:
+                if tics % 4 == 0:
+                    assert np.array_equal(observations.to_model(obs)["screen"], episode.obs["screen"][tics // 4])
+                obs, reward, over, truncated, _ = env.step(episode.action[tics // 4].argmax())
+                total, tics = total + reward, tics + 1
+            assert (outcome.total_reward, outcome.real_steps) == (total, tics)
+            assert episode.ending == ("truncated" if truncated else "terminated")
+            assert not episode.has_last_obs
+
+
+def test_take_cover_runs_from_pixels_and_ignores_health(tmp_path):
+    run = train_tiny("take-cover", tmp_path, "rounds=1")
+    agent, space = dreamray.load(run), dreamray.make_dream(run, observation="decoded").observation_space
+    assert agent.act(space.sample() | {"gamevariables": np.float32([np.nan])}) in (0, 1, 2)
+
+
+def test_a_killed_run_leaves_no_engine_and_no_shared_memory(tmp_path):
+    before = set(Path("/dev/shm").iterdir())
+    process = start_cli("train", "take-cover", *TINY, "collect.steps=100000", "--out", tmp_path)
+    wait_until((tmp_path / "episodes" / "00000001.safetensors").exists)
+    children = process.children(recursive=True)
+    assert any("vizdoom" in child.name() for child in children)
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not any(map(is_alive, children)), seconds=10)
+    assert set(Path("/dev/shm").iterdir()) <= before

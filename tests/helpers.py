@@ -1,0 +1,97 @@
+import contextlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import psutil
+import torch
+
+import dreamray
+from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.core.spaces import BoxSpec, DiscreteSpec, EnvSpec
+from dreamray.envs.config import EnvConfig
+from dreamray.envs.making import EnvMaker
+from dreamray.envs.pool import EnvPool
+from dreamray.pipeline.resolve import inspect_env
+from dreamray.training.tasks import RealTask
+from dreamray.training.workers import Shipment
+
+TOYS = Path(__file__).with_name("toy_envs.py")
+
+# A whole run in about a second.
+TINY = [
+    *("workers=0", "threads=1", "rounds=2", "target_return=inf", "collect.steps=200", "collect.later_steps=100"),
+    *("env.image_size=[16,16]", "env.batch=3", "env.max_steps=40", "dream.horizon=10"),
+    *("codec.updates=60", "codec.later_updates=10", "codec.channels=4", "codec.code_size=4", "codec.batch=8"),
+    *("dynamics.hidden=8", "dynamics.head=8", "dynamics.batch=8", "dynamics.window=6"),
+    *("dynamics.updates=60", "dynamics.later_updates=60"),
+    *("controller.population=6", "controller.episodes=3", "controller.generations=3", "controller.task_rows=6"),
+    *("evaluation.selection_episodes=4", "evaluation.episodes=4"),
+]
+
+
+def toy(name):
+    return f"{TOYS}:{name}"
+
+
+def train_tiny(source, out, *overrides, **settings):
+    return dreamray.train(source, *TINY, *overrides, out=out, quiet=True, **settings)
+
+
+def agent_bytes(run):
+    return (Path(run) / "agent.safetensors").read_bytes()
+
+
+@contextlib.contextmanager
+def registered(factory):
+    gym.register("Scratch-v0", entry_point=factory)
+    try:
+        yield "Scratch-v0"
+    finally:
+        del gym.registry["Scratch-v0"]
+
+
+def vector_spec(size=3, action=None):
+    box = BoxSpec(shape=(size,), dtype="float32", low=(-9,), high=(9,))
+    return EnvSpec(
+        observation={"obs": box}, is_dict=False, action=action or DiscreteSpec(size=3), shapes={"obs": (size,)}
+    )
+
+
+def random_bundle(spec=None, seed=0, **sections):
+    torch.manual_seed(seed)
+    defaults = {"env": {"id": "None-v0"}, "codec": {}, "dynamics": {}, "controller": {}, "dream": {}}
+    bundle = Bundle(Blueprint(spec=spec or vector_spec(), **defaults | sections))
+    bundle.first_codes = torch.randn(7, bundle.codec.code_size)
+    bundle.controller.weights.normal_()
+    bundle.episode_steps.fill_(20)
+    return bundle
+
+
+def play(env_id, seeds=(0,), allowance=None, random_share=1.0, **env):
+    """Recorded episodes, by the path that a run takes."""
+    config = EnvConfig(id=env_id, **env)
+    bundle = random_bundle(inspect_env(config).spec, env=config)
+    with contextlib.closing(EnvPool(EnvMaker.find(config))) as pool:
+        return RealTask(seeds, None, allowance, random_share, record=True)(pool, Shipment(bundle))
+
+
+def start_cli(*arguments, **options):
+    command = [sys.executable, "-m", "dreamray", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    return psutil.Popen(command, **pipes | options)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,51 @@
+import pytest
+
+from dreamray import InputError
+from dreamray.pipeline.resolve import resolve
+from dreamray.pipeline.sources import parse_overrides, read_source
+
+from helpers import toy
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e5", 1e5),
+        ("10_000", 10_000),
+        ("False", False),
+        ("cma", "cma"),
+        ("'7'", "7"),
+        ("[1, 2]", [1, 2]),
+        ("a=b", "a=b"),
+    ],
+)
+def test_values_are_read_as_typed(text, value):
+    assert parse_overrides([f"env.kwargs.x={text}"]) == {"env": {"kwargs": {"x": value}}}
+
+
+def test_a_config_saved_on_windows_finds_the_env_beside_it(tmp_path):
+    (tmp_path / "job.TOML").write_bytes(b'\xef\xbb\xbf[env]\r\nid = "robot.py:make"\r\n')
+    assert read_source(str(tmp_path / "job.TOML")) == ("job", {"env": {"id": f"{tmp_path / 'robot.py'}:make"}})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed = ", "line 1|end of document"),
+        ("#" * 2_000_000, "limit"),
+        ("x = " + "[" * 5000, "nests"),
+        ("a" + ".a" * 50 + "=1", "nest"),
+    ],
+    ids=["syntax", "size", "arrays", "tables"],
+)
+def test_a_bad_config_file_is_refused(tmp_path, content, message):
+    (tmp_path / "job.toml").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_source(str(tmp_path / "job.toml"))
+
+
+def test_defaults_follow_the_env_and_yield_to_the_user():
+    vectors, _ = resolve({"env": {"id": "CartPole-v1"}})
+    images, _ = resolve({"env": {"id": toy("Beacon")}, "dynamics": {"head": 7}})
+    assert (vectors.target_return, vectors.env.max_steps) == (475, 500)
+    assert images.dynamics.hidden > vectors.dynamics.hidden and images.dynamics.head == 7

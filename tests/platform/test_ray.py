@@ -1,0 +1,114 @@
+"""Runs on real Ray actors, each started by the product itself."""
+
+import contextlib
+import ipaddress
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import dreamray
+
+from helpers import TINY, agent_bytes, is_alive, start_cli, toy, train_tiny, wait_until
+
+
+def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
+    assert dreamray.train("cartpole", out=tmp_path, quiet=True).result.return_mean >= 475
+
+
+def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
+    # Large enough for the CPU's narrow precision and for threads to matter.
+    settings = ["dynamics.hidden=128", "threads=2", "dynamics.updates=10", "dynamics.later_updates=10"]
+    runs = [train_tiny(toy("Beacon"), tmp_path / str(count), *settings, workers=count) for count in (0, 3)]
+    assert agent_bytes(runs[0]) == agent_bytes(runs[1])
+    assert runs[0].result.rounds == runs[1].result.rounds
+
+
+def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):
+    # Nothing that the shell has set may do the product's work for it.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+    environment["RAY_ADDRESS"] = "127.0.0.1:9"  # someone else's Ray
+    shared_memory = set(Path("/dev/shm").iterdir())
+    process = start_cli(
+        "train", "cartpole", *TINY, "workers=2", "--out", tmp_path / "run", env=environment, cwd=tmp_path
+    )
+    commands, listeners, peers = {}, set(), set()
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            for member in [process, *process.children(recursive=True)]:
+                commands[member] = " ".join(member.cmdline()) or commands.get(member, "")
+                for connection in member.net_connections("inet"):
+                    listeners |= {connection.laddr.ip} if connection.status == "LISTEN" else set()
+                    peers |= {connection.raddr.ip} if connection.raddr else set()
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(0.1)
+    assert process.returncode == 0, process.communicate()[1]
+    assert listeners and any("raylet" in command for command in commands.values())
+    assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listeners | peers), (
+        listeners | peers
+    )
+    # The dashboard is the one process that probes cloud metadata and reports usage.
+    assert not any("dashboard.py" in command for command in commands.values())
+    assert not [command for member, command in commands.items() if is_alive(member)]
+    scratch = [command.split()[-1] for command in commands.values() if "dreamray-reaper" in command]
+    assert scratch and not any(Path(folder).exists() for folder in scratch)
+    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert agent_bytes(tmp_path / "run") == agent_bytes(cartpole_run)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_agent(tmp_path, stop, code):
+    slower = "controller.generations=60"
+    process = start_cli("train", "cartpole", *TINY, slower, "workers=1", "--out", tmp_path / "stopped")
+    wait_until((tmp_path / "stopped" / "agent.safetensors").exists)
+    children = process.children(recursive=True)
+    if stop == signal.SIGINT:
+        os.killpg(process.pid, stop)  # as a terminal does
+    else:
+        process.kill()
+    assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert process.returncode == code
+    wait_until(lambda: not any(map(is_alive, children)), seconds=10)
+    resumed, unbroken = (train_tiny("cartpole", tmp_path / name, slower) for name in ("stopped", "unbroken"))
+    assert agent_bytes(resumed) == agent_bytes(unbroken)
+    assert resumed.result.rounds == unbroken.result.rounds
+
+
+@pytest.mark.parametrize("fault", ["die", "native_hang"])
+def test_a_lost_worker_costs_only_time(tmp_path, fault):
+    once = tmp_path / "once"
+    run = train_tiny(
+        toy("Faulty"), tmp_path / "run", "env.timeout=1", workers=1, env={"kwargs": {"fault": fault, "once": str(once)}}
+    )
+    assert once.exists()
+    assert run.result.rounds == train_tiny(toy("Counting"), tmp_path / "undisturbed").result.rounds
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("raise", "the gearbox jammed"), ("die", "died 2 time"), ("hang", "no answer")]
+)
+def test_an_env_that_keeps_failing_ends_the_run(tmp_path, fault, message):
+    with pytest.raises(dreamray.RunError, match=message):
+        train_tiny(toy("Faulty"), tmp_path, f"env.kwargs.fault={fault}", "env.retries=1", "env.timeout=0.5", workers=1)
+
+
+def test_a_ray_that_the_script_started_is_used_and_left_running(tmp_path):
+    script = f"""
+import gymnasium as gym, ray, dreamray
+from gymnasium.envs.classic_control import CartPoleEnv
+from dreamray.platform.session import ray_session
+
+class Mine(CartPoleEnv):
+    pass
+
+gym.register("OnlyHere-v0", entry_point=Mine)
+with ray_session(cpus=1, address=None):
+    dreamray.train("OnlyHere-v0", *{TINY}, out="run", workers=2)
+    assert ray.is_initialized() and ray.get(ray.remote(lambda: 7).remote()) == 7
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)

@@ -1,0 +1,108 @@
+"""Envs whose every number is known in advance, and envs that misbehave."""
+
+import ctypes
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+
+class Counting(gym.Env):
+    """Shows (t, last action) and pays 10 t + action, so any shift by one step is plain to see."""
+
+    observation_space = gym.spaces.Box(0, 1000, (2,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, length=6, ending="terminated", tally=None):
+        self.length, self.ending, self.tally = length, ending, tally
+        self.buffer = np.zeros(2, np.float32)  # reused, as some real envs do
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.buffer[:] = 0
+        return self.buffer, {}
+
+    def step(self, action):
+        assert self.t < self.length, "stepped after its end"
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                file.write(".")
+        reward = 10 * self.t + action
+        self.t += 1
+        self.buffer[:] = self.t, action
+        over = self.t == self.length
+        return (self.buffer, reward, over and self.ending != "truncated", over and self.ending != "terminated", {})
+
+
+class Faulty(Counting):
+    """Fails on its third step. With `once`, a path, only until that file exists; with `after`, only from then."""
+
+    def __init__(self, fault, once=None, after=None):
+        super().__init__()
+        self.fault, self.once, self.after = fault, once, after
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        if self.t != 3 or (self.once and Path(self.once).exists()) or (self.after and not Path(self.after).exists()):
+            return obs, reward, *rest
+        if self.once:
+            Path(self.once).touch()
+        if self.fault == "raise":
+            raise ValueError("the gearbox jammed")
+        if self.fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "hang":
+            time.sleep(1000)
+        if self.fault == "native_hang":
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
+            ctypes.PyDLL(None).sleep(1000)  # holds the GIL
+        return (obs * (np.nan if self.fault == "nan" else 1), np.nan if self.fault == "nan_reward" else reward, *rest)
+
+
+class Beacon(gym.Env):
+    """A light shows on the left or the right of a picture, and naming its side pays 1."""
+
+    observation_space = gym.spaces.Box(0, 255, (24, 32, 3), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._show(), {}
+
+    def step(self, action):
+        reward = float(action == self.side)
+        self.t += 1
+        return self._show(), reward, False, self.t == 10, {}
+
+    def _show(self):
+        self.side = int(self.np_random.integers(2))
+        image = np.full((24, 32, 3), 40, np.uint8)
+        image[8:16, 4 + 16 * self.side : 12 + 16 * self.side] = (255, 200, 0)
+        return image
+
+
+class Noise(gym.Env):
+    """Any spaces, with random observations. Refuses an action outside its space."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return (self.observation_space.sample(), self.np_random.normal(), self.np_random.random() < 0.3, False, {})
+
+
+def chatty_cartpole():
+    print("hello from Python")
+    os.write(1, b"hello from the engine\n")
+    return gym.make("CartPole-v1")
