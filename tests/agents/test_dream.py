@@ -105,13 +105,15 @@ def test_finished_rows_are_dropped():
 def test_narrow_precisions_keep_returns_and_the_ranking(precision):
     bundle = random_bundle(vector_spec(16, PEDALS), dynamics={"hidden": 128, "head": 0})
     bundle.dynamics.change_scale.fill_(0.3)
+    with torch.no_grad():
+        bundle.dynamics.lstm.weight_ih_l0[:, 16:] *= 8  # so that actions matter, as in a trained model
     weights, seeds = 0.5 * torch.randn(12, len(bundle.controller.weights)), [0, 1] * 12
     fitness = {}
     for bundle.dynamics.precision in ("fp32", precision):
         returns = rollout(bundle.dream(), Population(bundle, weights), seeds).returns
         fitness[bundle.dynamics.precision] = returns.view(12, 2).mean(1)
     error = (fitness[precision] - fitness["fp32"]).abs().max()
-    assert 0 < error < 0.25 * fitness["fp32"].std()
+    assert 0 < error < 0.1 * fitness["fp32"].std()
 
 
 def test_one_output_is_cut_into_bands_in_the_given_order():

@@ -56,7 +56,7 @@ def test_a_passing_fault_is_retried_to_the_same_episodes(tmp_path, fault):
     [
         ("raise", r"ValueError: the gearbox jammed \(at .*toy_envs.py"),
         ("hang", r"no answer in 0.2 s .*toy_envs.py"),
-        ("nan", "observation 'obs' holds NaN"),
+        ("nan_obs", "observation 'obs' holds NaN"),
         ("nan_reward", "reward is nan at step 3"),
     ],
 )

@@ -16,6 +16,7 @@ from toy_envs import Noise
 VECTOR = Box(-1, 1, (3,))
 
 
+@pytest.mark.filterwarnings("ignore:.*Casting input")
 @pytest.mark.parametrize(
     ("observation", "action"),
     [

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import distributions
@@ -31,5 +33,5 @@ def test_temperature_divides_the_logits_and_multiplies_the_variance(temperature)
     output = torch.tensor([[0.0, 0.5, -50.0, 50.0, 0.0, 0.0]]).repeat(40_000, 1)
     noise = mixture.shape_noise(torch.rand(40_000, mixture.noise_size).clamp(min=1e-7))
     samples = mixture.sample(output, noise, temperature)
-    assert (samples > 0).float().mean() == pytest.approx(torch.sigmoid(torch.tensor(0.5 / temperature)), abs=0.01)
-    assert samples[samples > 0].var() == pytest.approx(temperature, rel=0.04)
+    assert (samples > 0).numpy().mean() == pytest.approx(1 / (1 + math.exp(-0.5 / temperature)), abs=0.01)
+    assert samples[samples > 0].var().item() == pytest.approx(temperature, rel=0.04)

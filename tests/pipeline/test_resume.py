@@ -100,7 +100,7 @@ def test_a_run_that_played_nothing_takes_new_settings(tmp_path):
 
 
 def test_a_nan_observation_leaves_the_good_agent(tmp_path):
-    settings = ["env.kwargs.fault=nan", f"env.kwargs.after={tmp_path / 'broken'}"]
+    settings = ["env.kwargs.fault=nan_obs", f"env.kwargs.after={tmp_path / 'broken'}"]
     run = train_tiny(toy("Faulty"), tmp_path / "run", *settings, rounds=1)
     good = agent_bytes(run)
     (tmp_path / "broken").touch()

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import tomli_w
-from pydantic import Field, JsonValue, field_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator
 
 from dreamray.core.settings import Settings
 
@@ -16,6 +16,8 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 class EnvConfig(Settings):
     """The real env, and how the agent sees it."""
+
+    model_config = ConfigDict(allow_inf_nan=True)  # for kwargs; the other numbers have bounds
 
     id: str = Field(min_length=1)
     """A gymnasium id, `module:Id` or `path/to/file.py:factory`."""
@@ -73,5 +75,7 @@ class DreamConfig(Settings):
     """Agent steps in a training dream, at most an episode's."""
     replayed_starts: float = Field(0.5, ge=0, le=1)
     """Share of training dreams that start at any stored step; the rest start where episodes do."""
+    near_ending_starts: float = Field(0.0, ge=0, le=1)
+    """Share of those replayed starts taken from within a horizon of a termination, where choices matter most."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """Of large products. `auto` is fp32 for vectors; for images, bf16 if the CPU has it, else int8 on AVX2."""

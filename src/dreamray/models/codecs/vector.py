@@ -28,6 +28,7 @@ class VectorCodec(nn.Module):
 
 
 def spread(samples: Tensor) -> Tensor:
-    """The standard deviation over rows, or 1 for what never varies."""
-    varies = samples.amax(0) > samples.amin(0)
+    """The standard deviation over rows, or 1 for what varies by no more than rounding."""
+    low, high = samples.aminmax(dim=0)
+    varies = high - low > 1e-6 * high.abs()
     return torch.where(varies, samples.double().std(0, correction=0).float(), 1.0)

@@ -68,8 +68,9 @@ class MdnRnn(nn.Module):
 
     def calibrate(self, codes: Tensor, batch: Batch) -> None:
         """Fix the units of the outputs from a sample of windows, before the first fit."""
-        if batch.has_next.any():
-            self.change_scale.copy_(spread(codes.diff(dim=1)[batch.has_next]))
+        # Not the spread: a clock's change has none, yet is far from zero.
+        typical_change = codes.diff(dim=1)[batch.has_next].square().mean(0).sqrt()
+        self.change_scale.copy_(torch.where(typical_change > 0, typical_change, 1.0))
         rewards = batch.reward[batch.valid]
         self.reward_centre.copy_(rewards.mean())
         # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
