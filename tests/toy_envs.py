@@ -60,7 +60,11 @@ class Faulty(Counting):
         if self.fault == "native_hang":
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
             ctypes.PyDLL(None).sleep(1000)  # holds the GIL
-        return (obs * (np.nan if self.fault == "nan_obs" else 1), np.nan if self.fault == "nan_reward" else reward, *rest)
+        return (
+            obs * (np.nan if self.fault == "nan_obs" else 1),
+            np.nan if self.fault == "nan_reward" else reward,
+            *rest,
+        )
 
 
 class Beacon(gym.Env):

@@ -26,6 +26,8 @@ class CmaConfig(Settings):
     """Generations in a round."""
     sigma: float = Field(0.5, gt=0)
     """Spread of the first generation of each round."""
+    mean_rate: float = Field(1.0, gt=0, le=1)
+    """Share of the way that the search's mean moves towards the best candidates. Lower averages out noise."""
     full_covariance_limit: int = Field(300, ge=0, le=10_000)
     """With more weights than this, the covariance is diagonal."""
     task_rows: int = Field(256, ge=1)

@@ -30,8 +30,7 @@ def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precis
     """
     weight, bias = weight.detach(), bias.detach()
     if precision == "fp32" or weight.numel() < _MIN_WEIGHTS_TO_NARROW:
-        transposed = weight.T.contiguous()
-        return lambda x: torch.addmm(bias, x, transposed)
+        return lambda x: torch.nn.functional.linear(x, weight, bias)
     if precision == "bf16":
         weight, bias = weight.bfloat16(), bias.bfloat16()
         return lambda x: torch.nn.functional.linear(x.bfloat16(), weight, bias).float()

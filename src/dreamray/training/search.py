@@ -64,6 +64,9 @@ class Search:
         options = {
             "popsize": self._config.population,
             "CMA_diagonal": len(start) > self._config.full_covariance_limit,
+            "CMA_cmean": self._config.mean_rate,
+            # cma's choice for many weights compares two candidates, and wanders when returns are noisy.
+            "AdaptSigma": cma.sigma_adaptation.CMAAdaptSigmaCSA,
             # Left alone, cma seeds and draws from numpy's global generator.
             "seed": np.nan,
             "randn": lambda *shape: rng.standard_normal(shape),

@@ -10,6 +10,7 @@ from dreamray.core.episode import Batch
 from dreamray.core.protocols import State, Step
 from dreamray.models.codecs.vector import spread
 from dreamray.models.config import MdnRnnConfig, Precision
+from dreamray.models.foresight import Foresight
 from dreamray.models.mixture import Mixture
 from dreamray.models.products import Product, make_product
 
@@ -54,6 +55,9 @@ class MdnRnn(nn.Module):
         self.mixture_output = nn.Linear(self._head_units[0] or config.hidden, self.mixture.output_size)
         self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 2)
         nn.init.constant_(self.outcome_output.bias[1:], -4.0)  # endings are rare
+        reach = min(config.foresight_steps, config.window // 2)
+        has_foresight = config.foresight_weight and reach >= 2
+        self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
         self.register_buffer("change_scale", torch.ones(code_size))
         self.register_buffer("code_range", torch.tensor([[-4.0], [4.0]]).repeat(1, code_size))
         self.register_buffer("reward_centre", torch.zeros(()))
@@ -88,7 +92,8 @@ class MdnRnn(nn.Module):
         """Weighted terms for `codes` of `[B, T+1, Z]`. Padding counts for nothing."""
         valid = batch.valid
         inputs = torch.cat([codes[:, :-1], batch.action], dim=2)
-        for_mixture = for_outcome = self.lstm(inputs)[0][valid]
+        memory = self.lstm(inputs)[0]
+        for_mixture = for_outcome = memory[valid]
         if self.head is not None:
             units = functional.relu6(self.head(torch.cat([inputs[valid], for_mixture], dim=1)))
             for_mixture, for_outcome = units.split(self._head_units, dim=1)
@@ -99,11 +104,14 @@ class MdnRnn(nn.Module):
         end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
         reward_error = functional.mse_loss(reward, (batch.reward[valid] - self.reward_centre) / self.reward_scale)
         end_error = functional.binary_cross_entropy_with_logits(end, batch.terminated[valid].float())
-        return {
+        terms = {
             "code": surprise[has_next].sum() / has_next.sum().clamp(min=1),
             "reward": self.config.reward_weight * reward_error,
             "end": self.config.end_weight * end_error,
         }
+        if self.foresight is not None:
+            terms["foresight"] = self.config.foresight_weight * self.foresight.loss(memory, batch)
+        return terms
 
     def start(self, code: Tensor) -> State:
         shape = (len(code), self.config.hidden)
