@@ -1,5 +1,6 @@
 """Envs whose every number is known in advance, and envs that misbehave."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -55,8 +56,9 @@ class Faulty(Counting):
             raise ValueError("the gearbox jammed")
         if self.fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
-        if self.fault == "hang":
-            time.sleep(1000)
+        while self.fault == "hang":
+            with contextlib.suppress(Exception):  # as a reconnect loop would
+                time.sleep(1000)
         if self.fault == "native_hang":
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
             ctypes.PyDLL(None).sleep(1000)  # holds the GIL

@@ -1,4 +1,6 @@
 import contextlib
+import os
+import signal
 from pathlib import Path
 
 import gymnasium as gym
@@ -43,13 +45,18 @@ def test_take_cover_runs_from_pixels_and_ignores_health(tmp_path):
     assert agent.act(space.sample() | {"gamevariables": np.float32([np.nan])}) in (0, 1, 2)
 
 
-def test_a_killed_run_leaves_no_engine_and_no_shared_memory(tmp_path):
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_stopped_run_leaves_no_engine_and_no_shared_memory(tmp_path, stop, code):
     before = set(Path("/dev/shm").iterdir())
     process = start_cli("train", "take-cover", *TINY, "collect.steps=100000", "--out", tmp_path)
     wait_until((tmp_path / "episodes" / "00000001.safetensors").exists)
     children = process.children(recursive=True)
     assert any("vizdoom" in child.name() for child in children)
-    process.kill()
-    process.communicate()
+    if stop == signal.SIGINT:
+        os.killpg(process.pid, stop)  # as a terminal does
+    else:
+        process.kill()
+    process.communicate(timeout=20)
+    assert process.returncode == code
     wait_until(lambda: not any(map(is_alive, children)), seconds=10)
     assert set(Path("/dev/shm").iterdir()) <= before

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,9 @@ def test_a_passing_fault_is_retried_to_the_same_episodes(tmp_path, fault):
 def test_a_lasting_fault_ends_with_its_cause(fault, message):
     with pytest.raises(RunError, match=message):
         play(toy("Faulty"), kwargs={"fault": fault}, timeout=0.2)
+
+
+def test_the_callers_alarm_survives():
+    signal.setitimer(signal.ITIMER_REAL, 500)
+    play(toy("Counting"))
+    assert signal.setitimer(signal.ITIMER_REAL, 0)[0] > 400

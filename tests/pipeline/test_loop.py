@@ -44,6 +44,13 @@ def test_a_run_stops_at_its_target(tmp_path):
     assert (result.stopped_by, len(result.rounds)) == ("target_return", 1)
 
 
+def test_a_lucky_episode_neither_beats_many_nor_reaches_the_target(tmp_path):
+    many, lucky = Score.of(np.array([100.0, 300.0] * 10)), Score.of(np.array([250.0]))
+    assert many.at_least(lucky) and not lucky.at_least(many)
+    result = train_tiny(toy("Counting"), tmp_path, "budget.real_steps=24", target_return=140).result
+    assert (result.rounds[0].selection.episodes, result.stopped_by) == (1, "budget.real_steps")
+
+
 def test_seeds_differ(tmp_path, cartpole_run):
     assert agent_bytes(train_tiny("cartpole", tmp_path, seed=1)) != agent_bytes(cartpole_run)
 

@@ -56,6 +56,13 @@ def test_more_rounds_extend_a_run_to_what_an_unbroken_one_gives(tmp_path, cartpo
     assert everything(train_tiny("cartpole", tmp_path)) == everything(cartpole_run)
 
 
+def test_a_half_deleted_code_cache_is_rebuilt(tmp_path, monkeypatch, cartpole_run):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda folder, **_: next(folder.glob("*/00000000.safetensors")).unlink())
+        train_tiny("cartpole", tmp_path, rounds=1)
+    assert agent_bytes(train_tiny("cartpole", tmp_path)) == agent_bytes(cartpole_run)
+
+
 def test_a_larger_budget_extends_a_run(tmp_path):
     small = train_tiny("cartpole", tmp_path, "budget.real_steps=150", rounds=9).result
     large = train_tiny("cartpole", tmp_path, "budget.real_steps=600", rounds=9).result

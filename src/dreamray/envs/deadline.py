@@ -12,8 +12,12 @@ from types import FrameType
 _GRACE_SECONDS = 5.0
 
 
+class Hung(BaseException):
+    """Not an Exception, so that an env's own retry loop does not swallow it."""
+
+
 class Deadline:
-    """Raises TimeoutError inside the code that overruns it.
+    """Raises `Hung` inside the code that overruns it.
 
     Native code that never returns to Python cannot be interrupted. A `disposable` process, one that gets
     restarted, then prints its stack and exits.
@@ -29,13 +33,16 @@ class Deadline:
     def watching(self) -> Iterator[None]:
         # Only the main thread receives signals.
         self._armed = threading.current_thread() is threading.main_thread()
-        previous = signal.signal(signal.SIGALRM, self._expire) if self._armed else None
+        if self._armed:
+            callers_timer = signal.setitimer(signal.ITIMER_REAL, 0)
+            callers_handler = signal.signal(signal.SIGALRM, self._expire)
         try:
             yield
         finally:
             if self._armed:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-                signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
+                signal.signal(signal.SIGALRM, callers_handler or signal.SIG_DFL)
+                signal.setitimer(signal.ITIMER_REAL, *callers_timer)
             if self._disposable:
                 faulthandler.cancel_dump_traceback_later()
             self._armed, self._seconds = False, 0.0
@@ -52,4 +59,4 @@ class Deadline:
             faulthandler.dump_traceback_later(seconds + slack + _GRACE_SECONDS, exit=True, file=sys.__stderr__)
 
     def _expire(self, signal_number: int, frame: FrameType | None) -> None:
-        raise TimeoutError(f"no answer in {self._seconds:g} s (see env.timeout)")
+        raise Hung(f"no answer in {self._seconds:g} s (see env.timeout)")

@@ -22,6 +22,7 @@ class DoomEngine(gym.Wrapper):
         super().__init__(env)
         self._doom = cast(Any, env.unwrapped)
         self._reaper: Reaper | None = None
+        self._engines: list[psutil.Process] = []
         # Any other wrapper, or a frame skip of the user's, must see every step.
         self.can_hold: bool = self._doom.frame_skip == 1
         layer = env
@@ -50,21 +51,27 @@ class DoomEngine(gym.Wrapper):
             self.env.close()
         finally:
             if self._reaper is not None:
-                self._reaper.watch([])
+                self._reaper.watch(self._engine_pids())
                 self._reaper.close()
                 self._reaper = None
 
     def _start_engine(self) -> None:
         self._reaper = reaper = Reaper()
         game = self._doom.game
+        if scenario := game.get_doom_scenario_path():
+            game.set_doom_scenario_path(str(Path(scenario).resolve()))
         # The engine writes its settings into the folder that it starts in.
         with contextlib.chdir(reaper.folder):
             game.init()
         instance = game.get_instance_id()
-        reaper.watch([child.pid for child in psutil.Process().children() if _is_engine(child, instance)])
+        self._engines = [child for child in psutil.Process().children() if _is_engine(child, instance)]
+        reaper.watch(self._engine_pids())
         # Both ends have these mapped by now. Without names, they vanish with the last process that uses them.
         for path in Path("/dev/shm").glob(f"ViZDoom*{instance}"):
             path.unlink()
+
+    def _engine_pids(self) -> list[int]:
+        return [engine.pid for engine in self._engines if engine.is_running()]
 
 
 def _is_engine(process: psutil.Process, instance: str) -> bool:

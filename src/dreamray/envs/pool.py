@@ -8,7 +8,7 @@ from typing import TypeVar
 import gymnasium as gym
 
 from dreamray.core.errors import InputError, RunError, describe
-from dreamray.envs.deadline import Deadline
+from dreamray.envs.deadline import Deadline, Hung
 from dreamray.envs.making import EnvMaker
 
 Result = TypeVar("Result")
@@ -35,10 +35,9 @@ class EnvPool:
             try:
                 with self._deadline.watching():
                     return play()
-            except _EnvFailure as failure:
-                cause = failure.__cause__
+            except (_EnvFailure, Hung) as failure:
+                cause = failure.__cause__ or failure
                 self.close()
-        assert cause is not None
         frames = [f for f in traceback.extract_tb(cause.__traceback__) if not f.filename.endswith("deadline.py")]
         raise RunError(
             f"{self.config.id} failed {attempts} time(s) in a row: {describe(cause)} "
@@ -64,5 +63,5 @@ class EnvPool:
         with self._deadline.watching():
             while self._envs:
                 # An env that has failed may fail to close; the first error is the one to report.
-                with contextlib.suppress(_EnvFailure):
+                with contextlib.suppress(_EnvFailure, Hung):
                     self.call(self._envs.pop().close)

@@ -13,7 +13,7 @@ from dreamray.pipeline.display import Display
 from dreamray.pipeline.folder import RunFolder
 from dreamray.pipeline.journal import Journal
 from dreamray.pipeline.records import Progress
-from dreamray.training.learner import Learner
+from dreamray.training.learner import Learner, Metrics
 
 # When a checkpoint is taken changes no number, so this may go by the clock.
 CHECKPOINT_SECONDS = 3.0
@@ -56,14 +56,17 @@ class RunState:
             self._saved_learner = {}
         stage, round_number = self._activity, len(self.progress.rounds) + 1
         before = self.progress.counts.get(stage, 0)
-        with self.display.stage(f"round {round_number} {stage:<10}", learner) as report:
-            while not learner.finished:
-                metrics = learner.step()
-                self.journal.scalars(stage, round_number, before + learner.done, metrics)
-                report(metrics)
-                if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
-                    self.save(learner)
+
+        def after_step(metrics: Metrics) -> None:
+            self.journal.scalars(stage, round_number, before + learner.done, metrics)
+            if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+                self.save(learner)
+
+        self.display.run(self.title(stage), learner, after_step)
         self.progress.counts[stage] = before + learner.done
+
+    def title(self, stage: str) -> str:
+        return f"round {len(self.progress.rounds) + 1} {stage:<10}"
 
     def save(self, learner: Learner | None = None) -> None:
         self.begin(self._activity)

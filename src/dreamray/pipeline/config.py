@@ -111,4 +111,4 @@ def _suggest_key(key: str) -> str:
     same_name = [known for known in all_keys() if known.split(".")[-1] == key.lower()]
     if same_name:
         return f"did you mean {' or '.join(same_name)}?"
-    return did_you_mean(key, all_keys(), "`dreamray presets cartpole` prints the keys")
+    return did_you_mean(key, all_keys(), "docs/configuration.md lists the keys")

@@ -2,15 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from dreamray.training.learner import Learner, Metrics
+from dreamray.training.learner import Job, Metrics
 
-_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_LINES = 5.0
 _METRICS_SHOWN = 3
 
 
@@ -21,34 +21,27 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
-    @contextlib.contextmanager
-    def stage(self, title: str, learner: Learner) -> Iterator[Callable[[Metrics], None]]:
-        """Yields a function to call after each of the learner's steps."""
+    def run(self, title: str, job: Job, after_step: Callable[[Metrics], None] = lambda _: None) -> None:
+        """Step the job to its end, showing how long it has left."""
+        if job.finished:
+            return
         began = last_line = time.monotonic()
-        done_before, shown = learner.done, ""
-        bar = Progress(
-            TextColumn(title, markup=False),
-            BarColumn(20),
-            TextColumn("{task.description}", markup=False),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-        )
-        task = bar.add_task("", total=learner.total, completed=learner.done)
-
-        def report(metrics: Metrics) -> None:
-            nonlocal last_line, shown
-            now, done = time.monotonic(), min(learner.done, learner.total)
-            left = (now - began) * (learner.total - done) / max(1, done - done_before)
-            shown = "  ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:_METRICS_SHOWN])
-            status = f"{done:,}/{learner.total:,}  {_clock(left)} left  {shown}"
-            bar.update(task, completed=done, description=status)
-            if not self._console.is_interactive and now - last_line >= _SECONDS_BETWEEN_LINES:
-                self.say(f"{title}  {status}")
-                last_line = now
-
-        with bar if self._console.is_interactive else contextlib.nullcontext():
-            yield report
+        done_before, shown, is_live = job.done, "", self._console.is_interactive
+        columns = TextColumn(title, markup=False), BarColumn(20), TextColumn("{task.description}", markup=False)
+        bar = Progress(*columns, console=self._console, transient=True, redirect_stdout=False)
+        task = bar.add_task("", total=job.total, completed=job.done)
+        with bar if is_live else contextlib.nullcontext():
+            while not job.finished:
+                metrics = job.step()
+                after_step(metrics)
+                now, done = time.monotonic(), min(job.done, job.total)
+                left = (now - began) * (job.total - done) / max(1, done - done_before)
+                shown = "  ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:_METRICS_SHOWN])
+                status = f"{done:,}/{job.total:,}  {_clock(left)} left  {shown}".rstrip()
+                bar.update(task, completed=done, description=status)
+                if not is_live and not job.finished and now - last_line >= _SECONDS_BETWEEN_LINES:
+                    self.say(f"{title}  {status}")
+                    last_line = now
         self.say(f"{title}  done in {_clock(time.monotonic() - began)}  {shown}".rstrip())
 
 

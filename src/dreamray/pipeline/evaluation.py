@@ -53,9 +53,7 @@ def evaluate(
 def score_agent(bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display) -> Score:
     workers.broadcast(Shipment(bundle))
     play = Play(workers, bundle.blueprint.env, lambda number: first_seed + number, episodes)
-    with display.stage("evaluate", play) as report:
-        while not play.finished:
-            report(play.step())
+    display.run("evaluate", play)
     score = play.score()
     assert score is not None  # without an allowance no episode is cut
     return score

@@ -14,7 +14,7 @@ from dreamray.pipeline.checkpointing import RunState
 from dreamray.pipeline.evaluation import score_agent
 from dreamray.pipeline.records import Result, RoundRecord, StopReason
 from dreamray.training import pictures
-from dreamray.training.codes import encoded_store
+from dreamray.training.codes import Encoding
 from dreamray.training.evolve import Evolution
 from dreamray.training.play import Play, Score
 from dreamray.training.workers import Shipment, Workers
@@ -99,7 +99,7 @@ class CoTraining:
         dream_return = float(rollout(self._bundle.dream(), Population(self._bundle), seeds).returns.mean())
         best = self._best().selection if progress.rounds else None
         # On a tie the later agent wins, since its model has seen more.
-        kept = best is None or (score is not None and score.return_mean >= best.return_mean)
+        kept = best is None or (score is not None and score.at_least(best))
         if kept:
             self._state.folder.result.unlink(missing_ok=True)
             self._bundle.save(self._state.folder.agent)
@@ -126,7 +126,9 @@ class CoTraining:
         return play.score()
 
     def _codes(self) -> EpisodeStore:
-        return encoded_store(self._bundle.codec, self._store, self._state.folder.code_cache)
+        encoding = Encoding(self._bundle.codec, self._store, self._state.folder.code_cache)
+        self._state.display.run(self._state.title("encode"), encoding)
+        return encoding.codes
 
     def _best(self) -> RoundRecord:
         return self._progress.rounds[self._progress.best_round - 1]
@@ -142,14 +144,20 @@ class CoTraining:
         most = self._config.evaluation.selection_episodes * self._config.env.step_limit
         return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self._progress.longest_episode)))
 
+    def _reached_target(self) -> bool:
+        best, target = self._best().selection, self._config.target_return
+        if best is None or target is None or best.episodes < self._config.evaluation.selection_episodes:
+            return False
+        return best.return_mean - 2 * best.return_sem >= target
+
     def _reason_to_stop(self) -> StopReason | None:
         if not self._progress.rounds:
             return None
-        best, target, left = self._best().selection, self._config.target_return, self._steps_left()
-        if best and target is not None and best.return_mean - 2 * best.return_sem >= target:
+        if self._reached_target():
             return "target_return"
         if len(self._progress.rounds) >= self._config.rounds:
             return "rounds"
+        left = self._steps_left()
         # A round that could not score its agent could not keep it.
         if self._progress.stage == 0 and left is not None and left <= self._progress.longest_episode:
             return "budget.real_steps"

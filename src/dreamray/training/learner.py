@@ -7,8 +7,8 @@ from torch import Tensor
 Metrics = dict[str, float]
 
 
-class Learner(Protocol):
-    """Work that ends by a count. Loading what `save` gave into a new one continues bit for bit."""
+class Job(Protocol):
+    """Work that ends by a count."""
 
     @property
     def done(self) -> int: ...
@@ -20,6 +20,10 @@ class Learner(Protocol):
     def finished(self) -> bool: ...
 
     def step(self) -> Metrics: ...
+
+
+class Learner(Job, Protocol):
+    """Loading what `save` gave into a new one continues bit for bit."""
 
     def save(self) -> dict[str, Tensor]: ...
 

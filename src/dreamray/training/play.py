@@ -30,6 +30,11 @@ class Score(Settings):
         sem = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
         return cls(return_mean=float(returns.mean()), return_sem=float(sem), episodes=len(returns))
 
+    def at_least(self, other: "Score") -> bool:
+        """Compares means less a standard error at one spread, so a few lucky episodes do not beat many."""
+        spread = max(score.return_sem * math.sqrt(score.episodes) for score in (self, other))
+        return self.return_mean - other.return_mean >= spread * (self.episodes**-0.5 - other.episodes**-0.5)
+
     def __str__(self) -> str:
         return f"{self.return_mean:,.1f} +- {self.return_sem:,.1f} over {self.episodes:,} episodes"
 
