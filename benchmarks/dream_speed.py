@@ -19,7 +19,7 @@ from dreamray.core.spaces import BoxSpec, EnvSpec
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.models.config import Precision
-from dreamray.pipeline.sources import with_defaults
+from dreamray.pipeline.sources import special_defaults
 from dreamray.training.tasks import DreamTask, score_population
 from dreamray.training.workers import InProcessWorkers, Shipment
 
@@ -36,7 +36,7 @@ def make_bundle(code_size: int, hidden: int) -> Bundle:
         "env": {"id": "none"},
         "codec": {"code_size": code_size},
         "dynamics": {"hidden": hidden, "head": 0, "mixtures": 5, "joint_mixture": False, "features": "zh"},
-        "controller": with_defaults({}, has_images=True, arena="dream")["controller"],
+        "controller": special_defaults()["images"]["controller"],
         "dream": {"temperature": TEMPERATURE},
     }
     bundle = Bundle(Blueprint.model_validate(blueprint))

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from dreamray.pipeline.config import RunConfig, flatten
-from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, with_defaults
+from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults
 
 PAGE = Path(__file__).with_name("configuration.md")
 
@@ -16,22 +16,20 @@ INTRODUCTION = f"""# Configuration
 
 A run's settings come from three layers, each over the one before:
 
-1. the defaults below, some of which differ for an env with images or for `controller.arena=real`;
+1. the defaults below, some of which differ for an env with images, for continuous control (vector
+   observations and Box actions), or for `controller.arena=real`;
 2. the preset or TOML file given as the source;
 3. `key=value` words on the command line, or keywords of `dreamray.train`.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
-`dreamray presets NAME` prints a complete file to start from, and a run folder's `config.toml` is one too.
+`dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.
 A config file is UTF-8, of {MAX_CONFIG_BYTES:,} bytes and {MAX_NESTING} levels at most.
 A `file.py:factory` in it is relative to that file.
 """
 
 
 def section(model: type[BaseModel], prefix: str = "") -> str:
-    special = {
-        "images": flatten(with_defaults({}, has_images=True, arena="dream")),
-        "real arena": flatten(with_defaults({}, has_images=False, arena="real")),
-    }
+    special = {case.replace("_", " "): flatten(defaults) for case, defaults in special_defaults().items()}
     rows, below = [], []
     for name, field in model.model_fields.items():
         key = prefix + name

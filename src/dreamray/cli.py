@@ -69,10 +69,7 @@ def _train(arguments: argparse.Namespace) -> str:
 
     run = train(arguments.source, *arguments.overrides, out=arguments.out)
     result = run.result
-    return (
-        f"return {result.return_mean:,.1f} +- {result.return_sem:,.1f} over {result.episodes:,} episodes, "
-        f"from {result.real_steps:,} real steps in {result.seconds['total']:,.0f} s\nrun folder {run.folder}"
-    )
+    return f"return {result}, from {result.real_steps:,} real steps in {result.seconds['total']:,.0f} s\nrun folder {run.folder}"
 
 
 def _eval(arguments: argparse.Namespace) -> str:
@@ -84,18 +81,15 @@ def _eval(arguments: argparse.Namespace) -> str:
 
 
 def _presets(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.config import RunConfig
-    from dreamray.pipeline.sources import presets, read_source, with_defaults
+    from dreamray.pipeline.sources import presets
 
+    known = presets()
     if arguments.preset is None:
-        return "\n".join(f"{name:<12}{summary}" for name, summary in presets().items())
-    name, settings = read_source(arguments.preset)
-    if name not in presets():
-        hint = did_you_mean(name, presets(), f"choose from {', '.join(presets())}")
+        return "\n".join(f"{name:<12}{text.splitlines()[0].lstrip('# ')}" for name, text in known.items())
+    if arguments.preset not in known:
+        hint = did_you_mean(arguments.preset, known, f"choose from {', '.join(known)}")
         raise InputError(f"unknown preset {arguments.preset!r}; {hint}")
-    # A preset of an env with images says so by setting their size.
-    config = RunConfig.parse(with_defaults(settings, "image_size" in settings["env"], "dream"))
-    return f"# {presets()[name]}\n{config.to_toml().rstrip()}"
+    return known[arguments.preset].rstrip()
 
 
 @contextlib.contextmanager

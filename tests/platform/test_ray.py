@@ -12,8 +12,11 @@ import psutil
 import pytest
 
 import dreamray
+from dreamray.envs.config import EnvConfig
+from dreamray.pipeline.workers import open_workers
+from dreamray.training.workers import Shipment
 
-from helpers import TINY, agent_bytes, is_alive, start_cli, toy, train_tiny, wait_until
+from helpers import TINY, agent_bytes, is_alive, random_bundle, start_cli, toy, train_tiny, wait_until
 
 
 def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
@@ -77,6 +80,14 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_agent(tmp_path,
     resumed, unbroken = (train_tiny("cartpole", tmp_path / name, slower) for name in ("stopped", "unbroken"))
     assert agent_bytes(resumed) == agent_bytes(unbroken)
     assert resumed.result.rounds == unbroken.result.rounds
+
+
+def test_actors_are_other_processes_at_our_own_priority():
+    with contextlib.closing(open_workers(EnvConfig(id="CartPole-v1"), 2)) as workers:
+        workers.broadcast(Shipment(random_bundle()))
+        pids, priorities = zip(*workers.map([lambda pool, shipment: (os.getpid(), os.nice(0))] * 6), strict=True)
+    assert len(set(pids)) == 2 and os.getpid() not in pids
+    assert set(priorities) == {os.nice(0)}
 
 
 @pytest.mark.parametrize("fault", ["die", "native_hang"])

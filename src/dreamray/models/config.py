@@ -52,7 +52,7 @@ class MdnRnnConfig(Settings):
     end_dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout before the termination output, which otherwise memorises episodes."""
     foresight_weight: float = Field(0.0, ge=0)
-    """Weight of predicting, linearly from h, whether the next actions end the episode soon. Helps linear controllers."""
+    """Weight of predicting, linearly from h, whether the next actions end the episode soon."""
     foresight_steps: int = Field(12, ge=2)
     """How soon that is, in agent steps; at most half a window is used."""
     reward_weight: float = Field(5.0, ge=0)

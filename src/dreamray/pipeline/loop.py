@@ -111,7 +111,7 @@ class CoTraining:
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.journal.scalars("round", number, progress.real_steps, returns)
         self._state.display.say(
-            f"round {number}: real {score or 'not scored, for want of budget'}, dream {dream_return:,.1f}, "
+            f"round {number}: real {score or 'not scored, for want of budget'}, dream {dream_return:.5g}, "
             f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"
         )
 

@@ -21,13 +21,10 @@ class RoundRecord(Settings):
     real_steps: int
 
 
-class Result(Settings):
+class Result(Score):
     """`result.json`. The return is from the last evaluation, on seeds that nothing was trained or chosen on."""
 
     version: Literal[1] = 1
-    return_mean: float
-    return_sem: float
-    episodes: int
     evaluation_seed: int
     dream_return: float
     random_return: float | None

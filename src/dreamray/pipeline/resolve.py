@@ -1,17 +1,18 @@
 """Looking at the env to settle the settings that depend on it."""
 
 import contextlib
+import functools
 import math
 from dataclasses import dataclass
 
 from dreamray.core.errors import InputError, RunError, did_you_mean
-from dreamray.core.spaces import EnvSpec
+from dreamray.core.spaces import BoxSpec, EnvSpec
 from dreamray.envs.config import DEFAULT_MAX_STEPS, EnvConfig
 from dreamray.envs.making import EnvMaker, UnknownEnvError
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_env
 from dreamray.pipeline.config import RunConfig
-from dreamray.pipeline.sources import Table, merge, presets, with_defaults
+from dreamray.pipeline.sources import Table, merge, presets, special_defaults
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,10 @@ def resolve(settings: Table) -> tuple[RunConfig, EnvSpec]:
     facts = inspect_env(asked.env)
     target = facts.target_return if asked.target_return is None else asked.target_return
     settings = merge(settings, {"target_return": target, "env": {"max_steps": facts.max_steps}})
-    return RunConfig.parse(with_defaults(settings, bool(facts.spec.image_keys), asked.controller.arena)), facts.spec
+    applies = {
+        "images": bool(facts.spec.image_keys),
+        "continuous_control": not facts.spec.image_keys and isinstance(facts.spec.action, BoxSpec),
+        "real_arena": asked.controller.arena == "real",
+    }
+    layers = [defaults for case, defaults in special_defaults().items() if applies[case]]
+    return RunConfig.parse(functools.reduce(merge, [*layers, settings])), facts.spec

@@ -19,16 +19,16 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def presets() -> dict[str, str]:
-    """Each preset's name and its summary, the first line of its file."""
+    """Each preset's name and its TOML, whose first line is a summary."""
     files = sorted((_PACKAGE / "presets").iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".toml"): file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in files}
+    return {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in files}
 
 
 def read_source(source: str) -> tuple[str, Table]:
     """A name for the run, and the settings of a preset, a TOML file or an env."""
     preset = source.lower().replace("_", "-")
     if preset in presets():
-        return preset, tomllib.loads((_PACKAGE / "presets" / f"{preset}.toml").read_text("utf-8"))
+        return preset, tomllib.loads(presets()[preset])
     path = Path(source).expanduser()
     if path.suffix.lower() == ".toml":
         return path.stem, anchor_env(_read_toml(path), path.parent)
@@ -84,10 +84,9 @@ def anchor_env(settings: Table, folder: Path) -> Table:
     return merge(settings, {"env": {"id": f"{(folder / Path(file).expanduser()).resolve()}:{factory}"}})
 
 
-def with_defaults(settings: Table, has_images: bool, arena: str) -> Table:
-    defaults = tomllib.loads((_PACKAGE / "defaults.toml").read_text("utf-8"))
-    base = defaults["images"] if has_images else {}
-    return merge(merge(base, defaults["real_arena"] if arena == "real" else {}), settings)
+def special_defaults() -> dict[str, Table]:
+    """For each kind of run, the settings that replace the config classes' defaults."""
+    return tomllib.loads((_PACKAGE / "defaults.toml").read_text("utf-8"))
 
 
 def _read_toml(path: Path) -> Table:

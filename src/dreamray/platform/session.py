@@ -53,6 +53,8 @@ def _private(cpus: int) -> Iterator[None]:
         # Despite its name, this keeps every listener on loopback, on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        # At Ray's default of 15, any other busy program starves the actors.
+        "RAY_worker_niceness": "0",
         # A token of the run's own keeps other local users out, and Ray from writing one into the home folder.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,

@@ -36,7 +36,8 @@ class Score(Settings):
         return self.return_mean - other.return_mean >= spread * (self.episodes**-0.5 - other.episodes**-0.5)
 
     def __str__(self) -> str:
-        return f"{self.return_mean:,.1f} +- {self.return_sem:,.1f} over {self.episodes:,} episodes"
+        digits = 1 if abs(self.return_mean) >= 10 else 3
+        return f"{self.return_mean:,.{digits}f} +- {self.return_sem:,.{digits}f} over {self.episodes:,} episodes"
 
 
 @dataclass
