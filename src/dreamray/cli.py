@@ -68,8 +68,8 @@ def _train(arguments: argparse.Namespace) -> str:
     from dreamray.pipeline.train import train
 
     run = train(arguments.source, *arguments.overrides, out=arguments.out)
-    result = run.result
-    return f"return {result}, from {result.real_steps:,} real steps in {result.seconds['total']:,.0f} s\nrun folder {run.folder}"
+    cost = f"{run.result.real_steps:,} real steps in {run.result.seconds['total']:,.0f} s"
+    return f"return {run.result}, from {cost}\nrun folder {run.folder}"
 
 
 def _eval(arguments: argparse.Namespace) -> str:

@@ -47,6 +47,8 @@ class MdnRnnConfig(Settings):
     """What the controller sees: the code, with the LSTM's output, with its cell too."""
     code_noise: float = Field(1.0, ge=0, le=10)
     """M trains on V's codes with this many times V's own noise, which keeps it from memorising frames."""
+    jitter: float = Field(0.15, ge=0, le=10)
+    """Noise on M's input alone, as a share of a typical step. M learns to undo it, so long dreams drift less."""
     end_weight: float = Field(2.0, ge=0)
     """Weight of the termination loss."""
     end_dropout: float = Field(0.0, ge=0, lt=1)

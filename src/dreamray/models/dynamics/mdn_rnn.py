@@ -91,13 +91,16 @@ class MdnRnn(nn.Module):
     def loss(self, codes: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Weighted terms for `codes` of `[B, T+1, Z]`. Padding counts for nothing."""
         valid = batch.valid
-        inputs = torch.cat([codes[:, :-1], batch.action], dim=2)
+        current = codes[:, :-1]
+        if self.training and self.config.jitter:
+            current = current + torch.randn_like(current) * (self.config.jitter * self.change_scale)
+        inputs = torch.cat([current, batch.action], dim=2)
         memory = self.lstm(inputs)[0]
         for_mixture = for_outcome = memory[valid]
         if self.head is not None:
             units = functional.relu6(self.head(torch.cat([inputs[valid], for_mixture], dim=1)))
             for_mixture, for_outcome = units.split(self._head_units, dim=1)
-        change = codes.diff(dim=1)[valid] / self.change_scale
+        change = (codes[:, 1:] - current)[valid] / self.change_scale
         surprise = self.mixture.negative_log_likelihood(self.mixture_output(for_mixture), change)
         has_next = batch.has_next[valid]
         reward = self.outcome_output(for_outcome)[:, 0]
