@@ -1,6 +1,7 @@
 import pytest
 
 from dreamray import InputError
+from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.resolve import resolve
 from dreamray.pipeline.sources import parse_overrides, read_source
 
@@ -21,6 +22,11 @@ from helpers import toy
 )
 def test_values_are_read_as_typed(text, value):
     assert parse_overrides([f"env.kwargs.x={text}"]) == {"env": {"kwargs": {"x": value}}}
+
+
+def test_choices_ignore_letter_case_and_names_do_not():
+    config = RunConfig.parse(parse_overrides(["env.id=CartPole-v1", "controller.kind=CMA", "dream.precision=FP32"]))
+    assert (config.env.id, config.controller.kind, config.dream.precision) == ("CartPole-v1", "cma", "fp32")
 
 
 def test_a_config_saved_on_windows_finds_the_env_beside_it(tmp_path):

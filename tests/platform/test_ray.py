@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 
 import dreamray
 from dreamray.envs.config import EnvConfig
 from dreamray.pipeline.workers import open_workers
+from dreamray.platform.session import ray_session
 from dreamray.training.workers import Shipment
 
 from helpers import TINY, agent_bytes, is_alive, random_bundle, start_cli, toy, train_tiny, wait_until
@@ -123,3 +125,14 @@ with ray_session(cpus=1, address=None):
     assert ray.is_initialized() and ray.get(ray.remote(lambda: 7).remote()) == 7
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
+
+
+def test_a_ray_named_by_address_is_joined_and_left_running(tmp_path, cartpole_run):
+    with ray_session(cpus=1, address=None):
+        address = ray.get_runtime_context().gcs_address
+        process = start_cli("train", "cartpole", *TINY, "workers=2", f"ray_address={address}", "--out", tmp_path)
+        error = process.communicate(timeout=120)[1]
+        assert process.returncode == 0, error
+        assert len(ray._private.state.jobs()) == 2
+        assert ray.get(ray.remote(lambda: 7).remote(), timeout=60) == 7
+    assert agent_bytes(tmp_path) == agent_bytes(cartpole_run)

@@ -1,6 +1,8 @@
 """The base of every config class."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any, Literal, get_origin
+
+from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Settings(BaseModel):
@@ -14,3 +16,11 @@ class Settings(BaseModel):
         ser_json_inf_nan="constants",
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        choices = {name for name, field in cls.model_fields.items() if get_origin(field.annotation) is Literal}
+        return {key: v.lower() if key in choices and isinstance(v, str) else v for key, v in values.items()}
