@@ -58,6 +58,8 @@ class Play:
     store: EpisodeStore | None = None
 
     def __post_init__(self) -> None:
+        if self.count_steps and self.allowance is not None:
+            self.total = min(self.total, self.allowance)
         self.real_steps = 0
         self._returns: list[float] = []  # NaN for a cut episode
 
