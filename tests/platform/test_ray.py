@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -84,6 +85,22 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_agent(tmp_path,
     assert resumed.result.rounds == unbroken.result.rounds
 
 
+def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
+    process = start_cli("train", "cartpole", "--out", tmp_path)
+
+    def raylet_has_started_agents():
+        with contextlib.suppress(psutil.Error):  # Ray also runs short-lived children
+            return any(child.children() for child in process.children() if child.name() == "raylet")
+
+    wait_until(raylet_has_started_agents)
+    time.sleep(0.5)
+    children = process.children(recursive=True)
+    process.kill()
+    process.wait()
+    wait_until(lambda: not any(map(is_alive, children)), seconds=15)
+    process.communicate()
+
+
 def test_actors_are_other_processes_at_our_own_priority():
     with contextlib.closing(open_workers(EnvConfig(id="CartPole-v1"), 2)) as workers:
         workers.broadcast(Shipment(random_bundle()))
@@ -136,3 +153,30 @@ def test_a_ray_named_by_address_is_joined_and_left_running(tmp_path, cartpole_ru
         assert len(ray._private.state.jobs()) == 2
         assert ray.get(ray.remote(lambda: 7).remote(), timeout=60) == 7
     assert agent_bytes(tmp_path) == agent_bytes(cartpole_run)
+
+
+def test_a_scripts_own_ray_works_before_and_after_a_private_one(tmp_path):
+    script = """
+from unittest import mock
+import ray
+from dreamray.core.reaper import Reaper
+from dreamray.platform.session import _shut_down, ray_session
+
+def works():
+    assert ray.get(ray.remote(lambda: 7).remote(), timeout=30) == 7
+
+def own_ray():
+    with mock.patch("ray._private.node.Node.start_api_server"):  # which would probe cloud metadata
+        ray.init(address="local", num_cpus=1, include_dashboard=False, _temp_dir=reaper.folder)
+    works()
+    _shut_down(reaper)
+
+reaper = Reaper("/tmp")
+own_ray()
+with ray_session(cpus=1, address=None):
+    works()
+own_ray()
+reaper.close()
+"""
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | private, check=True, timeout=90)

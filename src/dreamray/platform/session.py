@@ -11,13 +11,13 @@ from unittest import mock
 
 import psutil
 import ray
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dreamray.core.errors import InputError, describe
 from dreamray.core.reaper import Reaper
 
 _OBJECT_STORE_BYTES = 2**30
-# One for the process, because Ray caches the first that it reads.
-_TOKEN = secrets.token_hex(32)
+_WATCH_SECONDS = 0.05
 # Ray's socket paths must fit 107 bytes, which a long TMPDIR would break.
 _SHORT_TEMP_FOLDER = "/tmp"
 
@@ -57,17 +57,20 @@ def _private(cpus: int) -> Iterator[None]:
         "RAY_worker_niceness": "0",
         # A token of the run's own keeps other local users out, and Ray from writing one into the home folder.
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     with contextlib.ExitStack() as stack:
         reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER)))
         stack.enter_context(mock.patch.dict(os.environ, environment))
+        # Ray keeps the first token it reads, and the calling script may start a Ray of its own before or after.
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Under `uv run`, Ray would start workers in an empty copy of the project.
         stack.enter_context(mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         stack.callback(_shut_down, reaper)
         # The dashboard process asks the cloud metadata addresses where it runs, even when told not to start.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        with mock.patch("ray._private.node.Node.start_api_server"), _watching_the_start(reaper):
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -77,8 +80,27 @@ def _private(cpus: int) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 _temp_dir=reaper.folder,
             )
-        reaper.watch([process.pid for process in _processes_in(reaper.folder)])
         yield
+
+
+@contextlib.contextmanager
+def _watching_the_start(reaper: Reaper) -> Iterator[None]:
+    """Tells the reaper of Ray's processes as they appear, since a kill may come before the start is over."""
+    started = threading.Event()
+
+    def watch() -> None:
+        is_last = False
+        while not is_last:
+            is_last = started.wait(_WATCH_SECONDS)
+            reaper.watch([process.pid for process in _processes_in(reaper.folder)])
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        started.set()
+        thread.join()
 
 
 def _shut_down(reaper: Reaper) -> None:
