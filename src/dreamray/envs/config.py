@@ -75,7 +75,5 @@ class DreamConfig(Settings):
     """Agent steps in a training dream, at most an episode's."""
     replayed_starts: float = Field(0.5, ge=0, le=1)
     """Share of training dreams that start at any stored step; the rest start where episodes do."""
-    near_ending_starts: float = Field(0.0, ge=0, le=1)
-    """Share of those replayed starts taken from within a horizon of a termination, where choices matter most."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """Of large products. `auto` is fp32 for vectors; for images, bf16 if the CPU has it, else int8 on AVX2."""

@@ -81,12 +81,6 @@ def _start_states(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator)
     """Also sets the scale of the controller's inputs, from states along the stored episodes."""
     dynamics, blueprint = bundle.dynamics, bundle.blueprint
     positions = Sampler(codes.episodes).positions(_START_STATES, rng)
-    ended = [(number, len(episode)) for number, episode in enumerate(codes) if episode.ending == "terminated"]
-    if ended:
-        rows = rng.random(_START_STATES) < blueprint.dream.near_ending_starts
-        numbers, lengths = rng.choice(ended, size=rows.sum()).T
-        steps = rng.integers(np.maximum(lengths - blueprint.dream.horizon, 0), lengths)
-        positions[rows] = np.stack([numbers, steps], axis=1)
     states = replayed_states(dynamics, codes, positions, memory_steps=2 * blueprint.dynamics.window)
     bundle.controller.calibrate(dynamics.features(states))
     fresh = round(_START_STATES * (1 - blueprint.dream.replayed_starts))
