@@ -111,3 +111,8 @@ def test_a_printed_preset_is_the_same_run(capfd, name):
         pytest.importorskip("vizdoom")
     assert main(["presets", name]) == 0
     assert resolve(tomllib.loads(capfd.readouterr().out)) == resolve(read_source(name)[1])
+
+
+def test_presets_takes_the_spellings_that_train_does(capfd):
+    assert main(["presets", "Take_Cover"]) == 0
+    assert tomllib.loads(capfd.readouterr().out) == read_source("Take_Cover")[1]

@@ -81,15 +81,16 @@ def _eval(arguments: argparse.Namespace) -> str:
 
 
 def _presets(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.sources import presets
+    from dreamray.pipeline.sources import preset_name, presets
 
     known = presets()
     if arguments.preset is None:
         return "\n".join(f"{name:<12}{text.splitlines()[0].lstrip('# ')}" for name, text in known.items())
-    if arguments.preset not in known:
+    name = preset_name(arguments.preset)
+    if name not in known:
         hint = did_you_mean(arguments.preset, known, f"choose from {', '.join(known)}")
         raise InputError(f"unknown preset {arguments.preset!r}; {hint}")
-    return known[arguments.preset].rstrip()
+    return known[name].rstrip()
 
 
 @contextlib.contextmanager

@@ -24,11 +24,14 @@ def presets() -> dict[str, str]:
     return {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in files}
 
 
+def preset_name(typed: str) -> str:
+    return typed.lower().replace("_", "-")
+
+
 def read_source(source: str) -> tuple[str, Table]:
     """A name for the run, and the settings of a preset, a TOML file or an env."""
-    preset = source.lower().replace("_", "-")
-    if preset in presets():
-        return preset, tomllib.loads(presets()[preset])
+    if text := presets().get(name := preset_name(source)):
+        return name, tomllib.loads(text)
     path = Path(source).expanduser()
     if path.suffix.lower() == ".toml":
         return path.stem, anchor_env(_read_toml(path), path.parent)
