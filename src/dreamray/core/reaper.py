@@ -2,6 +2,9 @@
 
 import subprocess
 import tempfile
+from collections.abc import Iterable
+
+import psutil
 
 # Notes process ids until its input closes, which the kernel does however the owner ends.
 _SCRIPT = """
@@ -25,8 +28,9 @@ class Reaper:
             start_new_session=True,
         )
 
-    def watch(self, pids: list[int]) -> None:
-        """Replace the list of processes to kill."""
+    def watch(self, processes: Iterable[psutil.Process]) -> None:
+        """Replace the list of processes to kill. Those that have ended are left out, as their ids may be reused."""
+        pids = [process.pid for process in processes if process.is_running()]
         assert self._shell.stdin is not None
         self._shell.stdin.write((" ".join(map(str, pids)) + "\n").encode())
 

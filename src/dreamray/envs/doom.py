@@ -51,7 +51,7 @@ class DoomEngine(gym.Wrapper):
             self.env.close()
         finally:
             if self._reaper is not None:
-                self._reaper.watch(self._engine_pids())
+                self._reaper.watch(self._engines)
                 self._reaper.close()
                 self._reaper = None
 
@@ -65,13 +65,10 @@ class DoomEngine(gym.Wrapper):
             game.init()
         instance = game.get_instance_id()
         self._engines = [child for child in psutil.Process().children() if _is_engine(child, instance)]
-        reaper.watch(self._engine_pids())
+        reaper.watch(self._engines)
         # Both ends have these mapped by now. Without names, they vanish with the last process that uses them.
         for path in Path("/dev/shm").glob(f"ViZDoom*{instance}"):
             path.unlink()
-
-    def _engine_pids(self) -> list[int]:
-        return [engine.pid for engine in self._engines if engine.is_running()]
 
 
 def _is_engine(process: psutil.Process, instance: str) -> bool:

@@ -54,7 +54,7 @@ class RunState:
         if self._saved_learner:
             learner.load(self._saved_learner)
             self._saved_learner = {}
-        stage, round_number = self._activity, len(self.progress.rounds) + 1
+        stage, round_number = self._activity, self.progress.round
         before = self.progress.counts.get(stage, 0)
 
         def after_step(metrics: Metrics) -> None:
@@ -66,7 +66,7 @@ class RunState:
         self.progress.counts[stage] = before + learner.done
 
     def title(self, stage: str) -> str:
-        return f"round {len(self.progress.rounds) + 1} {stage:<10}"
+        return f"round {self.progress.round} {stage:<10}"
 
     def save(self, learner: Learner | None = None) -> None:
         self.begin(self._activity)

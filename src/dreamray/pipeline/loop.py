@@ -53,7 +53,7 @@ class CoTraining:
 
     @property
     def _round(self) -> int:
-        return len(self._progress.rounds) + 1
+        return self._progress.round
 
     def _collect(self, seed: int) -> None:
         config, first = self._config.collect, self._round == 1

@@ -55,3 +55,8 @@ class Progress(BaseModel):
     random_return: float | None = None
     best_round: int = 0
     final_score: Score | None = None
+
+    @property
+    def round(self) -> int:
+        """The round under way, from 1."""
+        return len(self.rounds) + 1

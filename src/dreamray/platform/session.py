@@ -92,7 +92,7 @@ def _watching_the_start(reaper: Reaper) -> Iterator[None]:
         is_last = False
         while not is_last:
             is_last = started.wait(_WATCH_SECONDS)
-            reaper.watch([process.pid for process in _processes_in(reaper.folder)])
+            reaper.watch(_processes_in(reaper.folder))
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
@@ -107,7 +107,7 @@ def _shut_down(reaper: Reaper) -> None:
     processes = _processes_in(reaper.folder)
     ray.shutdown()
     # Ray's agents outlive it by a minute.
-    reaper.watch([process.pid for process in processes if process.is_running()])
+    reaper.watch(processes)
 
 
 def _processes_in(folder: str) -> set[psutil.Process]:
