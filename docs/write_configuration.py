@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from dreamray.pipeline.config import RunConfig, flatten
+from dreamray.pipeline.config import RunConfig, flatten, section_types
 from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults
 
 PAGE = Path(__file__).with_name("configuration.md")
@@ -17,9 +17,11 @@ INTRODUCTION = f"""# Configuration
 A run's settings come from three layers, each over the one before:
 
 1. the defaults below, some of which differ for an env with images, for continuous control (vector
-   observations and Box actions), or for `controller.arena=real`;
+   observations and Box actions), for `controller.arena=real`, or for an RLlib algorithm;
 2. the preset or TOML file given as the source;
 3. `key=value` words on the command line, or keywords of `dreamray.train`.
+
+A layer that sets `controller.kind` drops the keys of other kinds from the layers below it.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
 `dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.
@@ -28,24 +30,30 @@ A `file.py:factory` in it is relative to that file.
 """
 
 
-def section(model: type[BaseModel], prefix: str = "") -> str:
+def section(model: type[BaseModel], prefix: str = "", name_kind: bool = False) -> str:
     special = {case.replace("_", " "): flatten(defaults) for case, defaults in special_defaults().items()}
     rows, below = [], []
     for name, field in model.model_fields.items():
         key = prefix + name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            below.append(section(field.annotation, f"{key}."))
+        if kinds := section_types(field.annotation):
+            below += [section(kind, f"{key}.", name_kind=len(kinds) > 1) for kind in kinds]
             continue
         value = None if field.is_required() else field.get_default(call_default_factory=True)
         defaults = [] if value is None else [f"`{json.dumps(value)}`"]
+        defaults += [
+            f"{case}: `{json.dumps(dict(table))}`"
+            for case, values in special.items()
+            if (table := [(inner[len(key) + 1 :], v) for inner, v in values.items() if inner.startswith(f"{key}.")])
+        ]
         defaults += [
             f"{case}: `{json.dumps(values[key])}`"
             for case, values in special.items()
             if values.get(key, value) != value
         ]
         rows.append(f"| `{key}` | {'; '.join(defaults)} | {field.description} |")
+    kind = f", with kind {model.model_fields['kind'].default}" if name_kind else ""
     head = [
-        f"\n## {prefix.rstrip('.') or 'Top level'}\n",
+        f"\n## {prefix.rstrip('.') or 'Top level'}{kind}\n",
         f"{model.__doc__}\n",
         "| Key | Default | Meaning |",
         "|---|---|---|",

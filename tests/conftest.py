@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 import torch
 
-from helpers import toy, train_tiny
+from helpers import BEACON, toy, train_tiny
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -17,7 +17,4 @@ def cartpole_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def beacon_run(tmp_path_factory):
-    settings = ["rounds=1", "collect.steps=1000", "codec.updates=200", "codec.channels=8", "dynamics.updates=400"]
-    settings += ["dynamics.head=32", "dynamics.learning_rate=0.01", "dynamics.features=z", "dynamics.batch=32"]
-    settings += ["controller.generations=20", "controller.episodes=8", "controller.task_rows=256"]
-    return train_tiny(toy("Beacon"), tmp_path_factory.mktemp("beacon"), *settings, "evaluation.episodes=20")
+    return train_tiny(toy("Beacon"), tmp_path_factory.mktemp("beacon"), *BEACON)

@@ -1,4 +1,7 @@
 import contextlib
+import json
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -22,7 +25,15 @@ TOYS = Path(__file__).with_name("toy_envs.py")
 
 # A whole run in about a second.
 TINY = [
-    *("workers=0", "threads=1", "rounds=2", "target_return=inf", "collect.steps=200", "collect.later_steps=100"),
+    *(
+        "workers=0",
+        "device=cpu",
+        "threads=1",
+        "rounds=2",
+        "target_return=inf",
+        "collect.steps=200",
+        "collect.later_steps=100",
+    ),
     *("env.image_size=[16,16]", "env.batch=3", "env.max_steps=40", "dream.horizon=10"),
     *("codec.updates=60", "codec.later_updates=10", "codec.channels=4", "codec.code_size=4", "codec.batch=8"),
     *("dynamics.hidden=8", "dynamics.head=8", "dynamics.batch=8", "dynamics.window=6"),
@@ -30,10 +41,40 @@ TINY = [
     *("controller.population=6", "controller.episodes=3", "controller.generations=3", "controller.task_rows=6"),
     *("evaluation.selection_episodes=4", "evaluation.episodes=4"),
 ]
+# On top of those, enough to solve the Beacon env.
+BEACON = [
+    *("rounds=1", "collect.steps=1000", "codec.updates=200", "codec.channels=8", "dynamics.updates=400"),
+    *("dynamics.head=32", "dynamics.learning_rate=0.01", "dynamics.features=z", "dynamics.batch=32"),
+    *("controller.generations=20", "controller.episodes=8", "controller.task_rows=256", "evaluation.episodes=20"),
+]
 
 
 def toy(name):
     return f"{TOYS}:{name}"
+
+
+def write_own_env(folder):
+    """`envs/robot.py:make`, which needs the module beside it and a file by its path from `folder`."""
+    (folder / "envs").mkdir(parents=True)
+    shutil.copy(TOYS, folder / "envs" / "robot_parts.py")
+    (folder / "envs" / "length.txt").write_text("5")
+    (folder / "envs" / "robot.py").write_text(
+        "from robot_parts import Path, Witness\n"
+        "def make(**options):\n"
+        "    return Witness(length=int(Path('envs/length.txt').read_text()), **options)\n"
+    )
+    return folder
+
+
+def run_ray_example(page, **names):
+    """Examples that need a Ray are fenced as `py`, and run by the tests that have one."""
+    [code] = re.findall(r"```py\n(.*?)```", (TOYS.parents[1] / "docs" / page).read_text(), re.DOTALL)
+    exec(code, names)
+    return names
+
+
+def witnessed(log):
+    return [json.loads(line) for line in Path(log).read_text().splitlines()]
 
 
 def train_tiny(source, out, *overrides, **settings):

@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -67,6 +69,27 @@ class Faulty(Counting):
             np.nan if self.fault == "nan_reward" else reward,
             *rest,
         )
+
+
+class Witness(Counting):
+    """Notes where each episode is played. With `company`, it waits until so many processes have played one."""
+
+    def __init__(self, log=None, pause=0.0, company=0, **counting):
+        super().__init__(**counting)
+        self.log, self.pause, self.company = log, pause, company
+
+    def reset(self, *, seed=None, options=None):
+        time.sleep(self.pause)
+        if self.log:
+            ray = sys.modules.get("ray")
+            context = ray.get_runtime_context() if ray and ray.is_initialized() else None
+            node = context.get_node_id() if context and context.get_actor_id() else None
+            seen = {"node": node, "pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
+            with Path(self.log).open("a") as file:
+                file.write(json.dumps(seen | {"folder": __file__}) + "\n")
+            while len({json.loads(line)["pid"] for line in Path(self.log).read_text().splitlines()}) < self.company:
+                time.sleep(0.05)
+        return super().reset(seed=seed)
 
 
 class Beacon(gym.Env):

@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from dreamray.agents.agent import load
     from dreamray.agents.dreams import make_dream, make_dream_vec
     from dreamray.pipeline.evaluation import evaluate
+    from dreamray.pipeline.sweeps.sweep import sweep
+    from dreamray.pipeline.sweeps.trial import trainable
     from dreamray.pipeline.train import train
 
-__all__ = ["InputError", "RunError", "evaluate", "load", "make_dream", "make_dream_vec", "train"]
+__all__ = ["InputError", "RunError", "evaluate", "load", "make_dream", "make_dream_vec", "sweep", "train", "trainable"]
 
 # Imported on first use, so that `import dreamray` does not wait for torch.
 _HOMES = {
@@ -19,7 +21,9 @@ _HOMES = {
     "load": "dreamray.agents.agent",
     "make_dream": "dreamray.agents.dreams",
     "make_dream_vec": "dreamray.agents.dreams",
+    "sweep": "dreamray.pipeline.sweeps.sweep",
     "train": "dreamray.pipeline.train",
+    "trainable": "dreamray.pipeline.sweeps.trial",
 }
 
 

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Settings may stand on both sides of an option.
         arguments, extra = _parser().parse_known_args(argv)
-        if extra and (arguments.command is not _train or any(word.startswith("-") for word in extra)):
+        if extra and ("overrides" not in arguments or any(word.startswith("-") for word in extra)):
             raise InputError(f"unknown argument {extra[0]}; see `dreamray {arguments.name} --help`")
         arguments.overrides = [*getattr(arguments, "overrides", []), *extra]
         with _stdout_to_stderr():
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dreamray:", *str(error).splitlines(), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("dreamray: interrupted; `train` resumes from its last checkpoint when run again", file=sys.stderr)
+        print("dreamray: interrupted; `train` and `sweep` resume when run again", file=sys.stderr)
         return 130
     print(output)
     return 0
@@ -47,6 +47,12 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1 rounds=3")
     train.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME, or runs/NAME-seedN)")
     train.set_defaults(command=_train)
+
+    sweep = commands.add_parser("sweep", help="try many settings on Ray Tune; run it again to resume")
+    sweep.add_argument("file", metavar="FILE", help="a sweep's TOML file")
+    sweep.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings for every trial")
+    sweep.add_argument("--out", metavar="DIR", help="a folder or a URI (default: runs/NAME-sweep)")
+    sweep.set_defaults(command=_sweep)
 
     score = commands.add_parser("eval", help="score an agent in the real env")
     score.add_argument("run", metavar="RUN", help="a run folder or an agent file")
@@ -70,6 +76,12 @@ def _train(arguments: argparse.Namespace) -> str:
     run = train(arguments.source, *arguments.overrides, out=arguments.out)
     cost = f"{run.result.real_steps:,} real steps in {run.result.seconds['total']:,.0f} s"
     return f"return {run.result}, from {cost}\nrun folder {run.folder}"
+
+
+def _sweep(arguments: argparse.Namespace) -> str:
+    from dreamray.pipeline.sweeps.sweep import sweep
+
+    return str(sweep(arguments.file, *arguments.overrides, out=arguments.out))
 
 
 def _eval(arguments: argparse.Namespace) -> str:

@@ -9,7 +9,7 @@ import torch
 
 import dreamray
 from dreamray.pipeline import checkpointing
-from dreamray.pipeline.folder import RunFolder
+from dreamray.pipeline.folder import RunFolder, locked
 
 from helpers import agent_bytes, toy, train_tiny
 
@@ -89,7 +89,7 @@ def test_a_conflicting_setting_is_refused_by_name(tmp_path, cartpole_run, settin
 
 
 def test_two_runs_cannot_write_one_folder(tmp_path):
-    with RunFolder(tmp_path).locked(), pytest.raises(dreamray.InputError, match="another run is writing"):
+    with locked(tmp_path), pytest.raises(dreamray.InputError, match="another run is writing"):
         train_tiny("cartpole", tmp_path)
 
 

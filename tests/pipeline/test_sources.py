@@ -3,7 +3,7 @@ import pytest
 from dreamray import InputError
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.resolve import resolve
-from dreamray.pipeline.sources import parse_overrides, read_source
+from dreamray.pipeline.sources import parse_overrides, read_settings, read_source
 
 from helpers import toy
 
@@ -55,3 +55,25 @@ def test_defaults_follow_the_env_and_yield_to_the_user():
     images, _ = resolve({"env": {"id": toy("Beacon")}, "dynamics": {"head": 7}})
     assert (vectors.target_return, vectors.env.max_steps) == (475, 500)
     assert images.dynamics.hidden > vectors.dynamics.hidden and images.dynamics.head == 7
+
+
+def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
+    (tmp_path / "job.toml").write_text("env.id = 'CartPole-v1'\ncontroller = { hidden = 3, arena = 'real', steps = 9 }")
+    settings = read_settings(str(tmp_path / "job.toml"), ["controller.kind=RLlib"], {})[1]
+    assert RunConfig.parse(settings).controller.model_dump(exclude_defaults=True) == {"arena": "real", "steps": 9}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
+        ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
+        ("controller.kind=ppo", "choose from cma, rllib"),
+        ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
+        ("controller=3", "group of settings"),
+        ("gpus=1.5", "whole number"),
+    ],
+)
+def test_a_key_that_does_not_fit_its_kind_is_named(words, message):
+    with pytest.raises(InputError, match=message):
+        RunConfig.parse(read_settings("cartpole", words.split(), {})[1])

@@ -14,8 +14,9 @@ import pytest
 import ray
 
 import dreamray
-from dreamray.envs.config import EnvConfig
-from dreamray.pipeline.workers import open_workers
+from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.crew import Crew
+from dreamray.pipeline.display import Display
 from dreamray.platform.session import ray_session
 from dreamray.training.workers import Shipment
 
@@ -102,9 +103,10 @@ def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
 
 
 def test_actors_are_other_processes_at_our_own_priority():
-    with contextlib.closing(open_workers(EnvConfig(id="CartPole-v1"), 2)) as workers:
-        workers.broadcast(Shipment(random_bundle()))
-        pids, priorities = zip(*workers.map([lambda pool, shipment: (os.getpid(), os.nice(0))] * 6), strict=True)
+    with Crew(RunConfig(env={"id": "CartPole-v1"}, workers=2), Display()) as crew:
+        crew.collectors.broadcast(Shipment(random_bundle()))
+        tasks = [lambda pool, shipment: time.sleep(0.1) or (os.getpid(), os.nice(0))] * 40
+        pids, priorities = zip(*crew.collectors.map(tasks), strict=True)
     assert len(set(pids)) == 2 and os.getpid() not in pids
     assert set(priorities) == {os.nice(0)}
 
@@ -138,7 +140,7 @@ class Mine(CartPoleEnv):
 
 gym.register("OnlyHere-v0", entry_point=Mine)
 with ray_session(cpus=1, address=None):
-    dreamray.train("OnlyHere-v0", *{TINY}, out="run", workers=2)
+    dreamray.train("OnlyHere-v0", *{TINY}, out="run", workers=None)
     assert ray.is_initialized() and ray.get(ray.remote(lambda: 7).remote()) == 7
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
@@ -147,7 +149,7 @@ with ray_session(cpus=1, address=None):
 def test_a_ray_named_by_address_is_joined_and_left_running(tmp_path, cartpole_run):
     with ray_session(cpus=1, address=None):
         address = ray.get_runtime_context().gcs_address
-        process = start_cli("train", "cartpole", *TINY, "workers=2", f"ray_address={address}", "--out", tmp_path)
+        process = start_cli("train", "cartpole", *TINY, "workers=1", f"ray_address={address}", "--out", tmp_path)
         error = process.communicate(timeout=120)[1]
         assert process.returncode == 0, error
         assert len(ray._private.state.jobs()) == 2

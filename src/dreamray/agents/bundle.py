@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.config import ControllerConfig
 from dreamray.agents.controller import Controller
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
@@ -17,7 +17,7 @@ from dreamray.core.tensor_file import TensorFormat, under_prefix, with_prefix
 from dreamray.envs.config import DreamConfig, EnvConfig
 from dreamray.envs.dream import Dream
 from dreamray.models.codecs.codec import Codec
-from dreamray.models.config import CodecConfig, MdnRnnConfig
+from dreamray.models.config import CodecConfig, MdnRnnConfig, Precision
 from dreamray.models.dynamics.mdn_rnn import MdnRnn
 from dreamray.models.products import cpu_precision
 
@@ -31,7 +31,7 @@ class Blueprint(Settings):
     env: EnvConfig
     codec: CodecConfig
     dynamics: MdnRnnConfig
-    controller: CmaConfig
+    controller: ControllerConfig
     dream: DreamConfig
 
 
@@ -52,12 +52,29 @@ class Bundle(nn.Module):
         self.first_codes = torch.zeros(1, self.codec.code_size)
         # An episode's time limit, in agent steps.
         self.register_buffer("episode_steps", torch.tensor(1))
-        if blueprint.dream.precision != "auto":
-            self.dynamics.precision = blueprint.dream.precision
-        elif len(spec.image_keys) == len(spec.shapes):
-            # An image's code is noisier than rounding makes it. A vector's is exact.
-            self.dynamics.precision = cpu_precision()
+        self._choose_precision(cpu_precision())
         self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.first_codes.device
+
+    @property
+    def training_horizon(self) -> int:
+        return min(self.blueprint.dream.horizon, int(self.episode_steps))
+
+    def on(self, device: str) -> "Bundle":
+        """This bundle for the CPU; a copy for a GPU. Only workers hold copies, so all that is stored is the CPU's."""
+        if device == "cpu":
+            return self
+        copy = Bundle.restore(self.blueprint, self.tensors()).to(device)
+        copy.first_codes = copy.first_codes.to(device)
+        copy._choose_precision("bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32")
+        return copy
+
+    def _choose_precision(self, fastest: Precision) -> None:
+        asked = self.blueprint.dream.precision
+        self.dynamics.precision = asked if asked != "auto" else fastest if self.blueprint.spec.all_images else "fp32"
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:
         """Whole episodes from real first observations, unless told otherwise."""

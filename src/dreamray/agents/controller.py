@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.config import CmaConfig, ControllerConfig
 from dreamray.core.errors import InputError
 from dreamray.core.spaces import DiscreteSpec, SpaceSpec
 
@@ -18,13 +18,16 @@ class Controller(nn.Module):
     weights: Tensor
     centre: Tensor
     scale: Tensor
+    _order: Tensor | None
 
-    def __init__(self, feature_size: int, action: SpaceSpec, config: CmaConfig) -> None:
+    def __init__(self, feature_size: int, action: SpaceSpec, config: ControllerConfig) -> None:
         super().__init__()
         self._action = action
-        self._order = _action_order(action, config)
+        self.register_buffer("_order", _action_order(action, config), persistent=False)
+        # PPO and APPO play a plain Gaussian, which the env clips.
+        self._clips = not isinstance(config, CmaConfig) and config.algorithm != "sac"
         outputs = action.size if self._order is None else 1
-        sizes = [feature_size, config.hidden, outputs] if config.hidden else [feature_size, outputs]
+        sizes = [feature_size, *config.layers, outputs]
         self._layer_shapes = [(after, before) for before, after in pairwise(sizes)]
         self.register_buffer("weights", torch.zeros(sum(o * (i + 1) for o, i in self._layer_shapes)))
         self.register_buffer("centre", torch.zeros(feature_size))
@@ -33,6 +36,18 @@ class Controller(nn.Module):
     def calibrate(self, features: Tensor) -> None:
         self.centre.copy_(features.mean(0))
         self.scale.fill_(float(features.var(0, correction=0).sum().sqrt()) or 1.0)
+
+    def standardise(self, features: Tensor) -> Tensor:
+        """Inputs with a mean variance of 1, which is what networks trained by gradients expect."""
+        return (features - self.centre) * (math.sqrt(len(self.centre)) / self.scale)
+
+    def flatten(self, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """The weights of a plain tanh network on standardised inputs. Outputs past the action's are left out."""
+        pieces = [
+            torch.cat([matrix * math.sqrt(inputs), bias.unsqueeze(1)], dim=1)[:outputs].flatten()
+            for (matrix, bias), (outputs, inputs) in zip(layers, self._layer_shapes, strict=True)
+        ]
+        return torch.cat(pieces)
 
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Weights `[P, D]` as matrices `[P, out, in]` and biases `[P, out, 1]`, with the scaling folded in."""
@@ -55,7 +70,7 @@ class Controller(nn.Module):
         matrix, bias = layers[-1]
         outputs = torch.baddbmm(bias, matrix, values).transpose(1, 2).flatten(0, 1)
         if not isinstance(self._action, DiscreteSpec):
-            return outputs.tanh().contiguous()
+            return (outputs.clamp(-1, 1) if self._clips else outputs.tanh()).contiguous()
         if self._order is None:
             choice = outputs.argmax(1)
         else:
@@ -64,8 +79,10 @@ class Controller(nn.Module):
         return functional.one_hot(choice, self._action.size).float()
 
 
-def _action_order(action: SpaceSpec, config: CmaConfig) -> Tensor | None:
+def _action_order(action: SpaceSpec, config: ControllerConfig) -> Tensor | None:
     """The action of each band of the single output, or None if there is one output for each action."""
+    if not isinstance(config, CmaConfig):
+        return None
     if config.action_order is None:
         is_binary = isinstance(action, DiscreteSpec) and action.size == 2
         return torch.arange(2, device="cpu") if is_binary else None

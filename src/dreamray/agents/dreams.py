@@ -11,7 +11,7 @@ from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
 from dreamray.core.spaces import SpaceSpec
 from dreamray.envs.dream import Dream
-from dreamray.envs.gym_dream import DreamEnv, DreamVectorEnv, DreamView
+from dreamray.envs.gym_world import WorldEnv, WorldVectorEnv, WorldView
 from dreamray.envs.observations import Observations, as_rgb
 from dreamray.envs.spaces import observation_space
 
@@ -20,13 +20,13 @@ Observation = Literal["features", "decoded"]
 
 def make_dream(
     run: str | os.PathLike[str], *, observation: Observation = "features", temperature: float | None = None
-) -> DreamEnv:
+) -> WorldEnv:
     """The dream of a run folder or agent file. One step is one action with all its repeats.
 
     `observation` is the controller's features, or `"decoded"` for the real env's own space. `temperature`
     defaults to the one the agent was trained at. An env with images also renders them.
     """
-    return DreamEnv(*_parts(run, observation, temperature))
+    return WorldEnv(*_parts(run, observation, temperature))
 
 
 def make_dream_vec(
@@ -35,16 +35,16 @@ def make_dream_vec(
     *,
     observation: Observation = "features",
     temperature: float | None = None,
-) -> DreamVectorEnv:
+) -> WorldVectorEnv:
     """`num_envs` dreams as in `make_dream`, stepped by one forward pass, with next-step autoreset."""
     if num_envs < 1:
         raise InputError(f"num_envs is {num_envs}; give 1 or more")
-    return DreamVectorEnv(*_parts(run, observation, temperature), num_envs)
+    return WorldVectorEnv(*_parts(run, observation, temperature), num_envs)
 
 
 def _parts(
     run: str | os.PathLike[str], observation: Observation, temperature: float | None
-) -> tuple[Dream, DreamView, SpaceSpec]:
+) -> tuple[Dream, WorldView, SpaceSpec]:
     if observation not in ("features", "decoded"):
         raise InputError(f"observation is {observation!r}; give 'features' or 'decoded'")
     if temperature is not None and not 0 <= temperature < float("inf"):
@@ -66,4 +66,4 @@ def _parts(
     space = observation_space(spec) if observation == "decoded" else features
     temperature = blueprint.dream.temperature if temperature is None else temperature
     dream = bundle.dream(sample_endings=True, temperature=temperature)
-    return dream, DreamView(space, observe, draw if spec.image_keys else None), spec.action
+    return dream, WorldView(space, observe, draw if spec.image_keys else None), spec.action

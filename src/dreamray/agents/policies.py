@@ -21,12 +21,12 @@ class Population:
         self._dynamics, self._controller = bundle.dynamics, bundle.controller
         weights = bundle.controller.weights.unsqueeze(0) if weights is None else weights
         self._candidates = len(weights)
-        self._layers = bundle.controller.layers(weights)
-        self._grid = torch.empty(0)
+        self._layers = bundle.controller.layers(weights.to(bundle.device))
+        self._grid = torch.empty(0, device=bundle.device)
 
     def begin(self, rows: int) -> State:
-        self._grid = torch.zeros(rows, self._dynamics.feature_size)
-        return {"seat": torch.arange(rows)}
+        self._grid = self._grid.new_zeros(rows, self._dynamics.feature_size)
+        return {"seat": torch.arange(rows, device=self._grid.device)}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         features, seats = self._dynamics.features(state), memory["seat"]

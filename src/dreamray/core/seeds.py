@@ -1,14 +1,21 @@
 """Randomness as a pure function of labels, so that no result depends on order, worker or restart."""
 
 import hashlib
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
+
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 # Training plays env seeds from here up and scoring plays seeds below, so the two never meet.
 FIRST_TRAINING_SEED = 2**30
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Words are signed and wrap around, since torch has no unsigned arithmetic.
+_GOLDEN, _STRIDE, _FIRST_MIX, _SECOND_MIX = (
+    word - 2**64 for word in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 
 
 def derive_seed(*labels: int | str) -> int:
@@ -24,20 +31,25 @@ def training_seed(*labels: int | str) -> int:
 
 def first_luck(seeds: ArrayLike) -> np.ndarray:
     """The noise key of each episode's first step. Step t's key is this plus t."""
-    return (_scramble(np.asarray(seeds, dtype=np.uint64) + _GOLDEN) >> np.uint64(2)).astype(np.int64)
+    return _shifted(_scramble(np.asarray(seeds, dtype=np.int64) + _GOLDEN), 2)
 
 
-def uniform(luck: np.ndarray, count: int) -> np.ndarray:
-    """`[rows, count]` floats strictly inside (0, 1). A row depends on its own key alone."""
+def uniform(luck: Array, count: int) -> Array:
+    """`[rows, count]` floats strictly inside (0, 1), the same on any device. A row depends on its own key alone."""
+    library: Any = np if isinstance(luck, np.ndarray) else torch
     # Each 64-bit word gives two numbers.
-    offsets = np.arange(1, (count + 1) // 2 + 1, dtype=np.uint64) * _GOLDEN
-    words = _scramble(luck.astype(np.uint64)[:, None] * np.uint64(0xD1342543DE82EF95) + offsets)
-    bits = (words.view(np.uint32)[:, :count] >> np.uint32(9)).view(np.int32)
-    return (bits.astype(np.float32) + np.float32(0.5)) * np.float32(2.0**-23)
+    offsets = library.arange(1, (count + 1) // 2 + 1, dtype=library.int64, device=luck.device) * _GOLDEN
+    halves = _scramble(luck[:, None] * _STRIDE + offsets).view(library.int32)[:, :count]
+    return (library.asarray(_shifted(halves, 9), dtype=library.float32) + 0.5) * 2.0**-23
 
 
-def _scramble(words: np.ndarray) -> np.ndarray:
+def _scramble(words: Array) -> Array:
     """The SplitMix64 output function."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
+    words = (words ^ _shifted(words, 30)) * _FIRST_MIX
+    words = (words ^ _shifted(words, 27)) * _SECOND_MIX
+    return words ^ _shifted(words, 31)
+
+
+def _shifted(words: Array, places: int) -> Array:
+    """To the right, as if unsigned."""
+    return (words >> places) & (2 ** (8 * words.itemsize - places) - 1)

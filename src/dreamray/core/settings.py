@@ -1,8 +1,10 @@
 """The base of every config class."""
 
-from typing import Any, Literal, get_origin
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import BaseModel, ConfigDict, model_validator
+import tomli_w
+from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, model_validator
 
 
 class Settings(BaseModel):
@@ -24,3 +26,26 @@ class Settings(BaseModel):
             return values
         choices = {name for name, field in cls.model_fields.items() if get_origin(field.annotation) is Literal}
         return {key: v.lower() if key in choices and isinstance(v, str) else v for key, v in values.items()}
+
+
+def _fits_toml(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    try:
+        tomli_w.dumps(options)
+    except TypeError as error:
+        raise ValueError("a config cannot hold None; leave that key out, or set it in code") from error
+    return options
+
+
+# Keyword arguments that are passed on to someone else's code.
+Options = Annotated[dict[str, JsonValue], AfterValidator(_fits_toml)]
+
+
+def kind_or(default: str) -> Callable[[Any], str]:
+    """Tells the classes of a section apart, given its table or an instance."""
+
+    def kind(section: Any) -> str:
+        return str(
+            section.get("kind", default) if isinstance(section, dict) else getattr(section, "kind", default)
+        ).lower()
+
+    return kind

@@ -50,3 +50,8 @@ class EnvSpec(Settings):
     @property
     def image_keys(self) -> list[str]:
         return [key for key, shape in self.shapes.items() if len(shape) == 3]
+
+    @property
+    def all_images(self) -> bool:
+        """An image's code is noisier than rounding to fewer bits makes it. A vector's is exact."""
+        return len(self.image_keys) == len(self.shapes)

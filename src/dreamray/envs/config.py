@@ -2,10 +2,9 @@
 
 from typing import Annotated, Literal
 
-import tomli_w
-from pydantic import ConfigDict, Field, JsonValue, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
-from dreamray.core.settings import Settings
+from dreamray.core.settings import Options, Settings
 
 # For an env that declares no time limit.
 DEFAULT_MAX_STEPS = 10_000
@@ -21,7 +20,7 @@ class EnvConfig(Settings):
 
     id: str = Field(min_length=1)
     """A gymnasium id, `module:Id` or `path/to/file.py:factory`."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    kwargs: Options = Field(default_factory=dict)
     """Keyword arguments for `gymnasium.make` or the factory."""
     keys: tuple[str, ...] | None = Field(None, min_length=1)
     """The keys of a Dict observation to learn from. Default: all."""
@@ -45,15 +44,6 @@ class EnvConfig(Settings):
     def _split_keys(cls, keys: object) -> object:
         return [key.strip() for key in keys.strip("[]").split(",")] if isinstance(keys, str) else keys
 
-    @field_validator("kwargs")
-    @classmethod
-    def _kwargs_fit_toml(cls, kwargs: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        try:
-            tomli_w.dumps(kwargs)
-        except TypeError as error:
-            raise ValueError("a config cannot hold None; pass it in a file.py:factory") from error
-        return kwargs
-
     @field_validator("crop")
     @classmethod
     def _crop_keeps_something(cls, crop: tuple[float, ...]) -> tuple[float, ...]:
@@ -76,4 +66,4 @@ class DreamConfig(Settings):
     replayed_starts: float = Field(0.5, ge=0, le=1)
     """Share of training dreams that start at any stored step; the rest start where episodes do."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """Of large products. `auto` is fp32 for vectors; for images, bf16 if the CPU has it, else int8 on AVX2."""
+    """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU or a CPU that has it, else int8."""

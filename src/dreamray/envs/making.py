@@ -16,6 +16,9 @@ from dreamray.core.errors import InputError, describe, did_you_mean
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.doom import DoomEngine, is_doom
 
+# On a machine that lacks the user's files, "root" is the folder under which their copies lie.
+copies_of_folders: dict[str, Path] = {}
+
 
 class UnknownEnvError(InputError):
     pass
@@ -23,19 +26,18 @@ class UnknownEnvError(InputError):
 
 @dataclass(frozen=True)
 class EnvMaker:
-    """Carries the env's registration, so an env registered only in this process also builds in a worker."""
+    """`registration` is None for an env that a function in a file makes."""
 
     config: EnvConfig
     registration: Registration | None
 
     @classmethod
     def find(cls, config: EnvConfig) -> "EnvMaker":
-        module, _, name = config.id.rpartition(":")
+        module, name = module_to_import(config.id), config.id.rpartition(":")[2]
         if module.endswith(".py"):
             return cls(config, None)
         if name.startswith("Vizdoom"):
             _require("vizdoom", "doom", name)
-            module = module or "vizdoom.gymnasium_wrapper"
         if module:
             try:
                 importlib.import_module(module)
@@ -64,6 +66,12 @@ class EnvMaker:
         return DoomEngine(env) if is_doom(env) else env
 
 
+def module_to_import(env_id: str) -> str:
+    """The module or file that brings the env into being; empty if it must be registered already."""
+    module, _, name = env_id.rpartition(":")
+    return module or ("vizdoom.gymnasium_wrapper" if name.startswith("Vizdoom") else "")
+
+
 def _require(module: str, extra: str, env_name: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{env_name} needs the {extra} extra; run `pip install '.[{extra}]'` in dreamray's folder")
@@ -73,6 +81,8 @@ def _require(module: str, extra: str, env_name: str) -> None:
 def _factory(source: str) -> Callable[..., object]:
     file, _, name = source.rpartition(":")
     path = Path(file).resolve()
+    if root := copies_of_folders.get("root"):
+        path = root / Path(file).relative_to("/")
     if not path.is_file():
         raise InputError(f"there is no file {file}; check the path in {source!r}")
     # As for a script, the modules beside the file can be imported.

@@ -30,7 +30,13 @@ class EnvPool:
 
     def retrying(self, play: Callable[[], Result]) -> Result:
         """Run `play`, again with new envs if one fails. It must be seeded, so that a retry gives the same."""
-        attempts = self.config.retries + 1
+        return self._attempt(play, self.config.retries + 1)
+
+    def once(self, play: Callable[[], Result]) -> Result:
+        """For a call that depends on those before it."""
+        return self._attempt(play, 1)
+
+    def _attempt(self, play: Callable[[], Result], attempts: int) -> Result:
         for _ in range(attempts):
             try:
                 with self._deadline.watching():

@@ -43,14 +43,19 @@ class RealWorld:
         self._record = record
         self._observations = Observations(spec, pool.config)
         self._actions = Actions(spec.action)
-        self._games: list[_Game] = []
+        self._games: dict[int, _Game] = {}
+        self.real_steps = 0
 
     def reset(self, seeds: Sequence[int]) -> State:
-        self._games = []
-        for env, seed in zip(self._pool.envs(len(seeds)), seeds, strict=True):
-            obs = self._pool.call(_reset, env, seed, slow=True)
-            self._games.append(_Game(env, [self._observations.to_model(obs)]))
-        return _state(self._games, torch.arange(len(seeds)), torch.from_numpy(first_luck(seeds)))
+        """Given a seed for each episode that has ended, the others go on."""
+        ended = [number for number, game in self._games.items() if game.ending]
+        numbers = ended if len(ended) == len(seeds) else list(range(len(seeds)))
+        envs = self._pool.envs(numbers[-1] + 1)
+        for number, seed in zip(numbers, seeds, strict=True):
+            obs = self._pool.call(_reset, envs[number], seed, slow=True)
+            self._games[number] = _Game(envs[number], [self._observations.to_model(obs)])
+        games = [self._games[number] for number in numbers]
+        return _state(games, torch.tensor(numbers), torch.from_numpy(first_luck(seeds)))
 
     def step(self, state: State, action: Tensor) -> Step:
         games = [self._games[number] for number in state["game"].tolist()]
@@ -66,7 +71,8 @@ class RealWorld:
         return torch.tensor([self._games[number].ending is not None for number in state["game"].tolist()])
 
     def outcomes(self) -> list[Outcome]:
-        return [Outcome(math.fsum(game.rewards), game.real_steps, game.ending or "cut") for game in self._games]
+        games = self._games.values()
+        return [Outcome(math.fsum(game.rewards), game.real_steps, game.ending or "cut") for game in games]
 
     def episodes(self) -> list[Episode]:
         return [
@@ -77,7 +83,7 @@ class RealWorld:
                 ending=game.ending or "cut",
                 has_last_obs=getattr(game.env, "has_last_obs", True),
             )
-            for game in self._games
+            for game in self._games.values()
             if game.actions
         ]
 
@@ -87,6 +93,7 @@ class RealWorld:
         if not math.isfinite(reward):
             raise RunError(f"the env's reward is {reward} at step {game.real_steps + played} of an episode")
         game.real_steps += played
+        self.real_steps += played
         game.rewards.append(float(reward))
         # Some envs set both flags at their time limit, and a time limit must never be learned as a death.
         if truncated:

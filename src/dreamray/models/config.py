@@ -28,6 +28,8 @@ class CodecConfig(Settings):
     """Frames in an update."""
     learning_rate: float = Field(2e-3, gt=0)
     """Peak rate of the first round; later rounds use half."""
+    mixed_precision: bool = True
+    """On a GPU, fit with 16-bit products."""
 
 
 class MdnRnnConfig(Settings):
@@ -71,3 +73,5 @@ class MdnRnnConfig(Settings):
     """Peak rate of the first round; later rounds use half."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's weight decay."""
+    mixed_precision: bool = True
+    """On a GPU, fit with 16-bit products if all observations are images."""

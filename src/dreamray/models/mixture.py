@@ -37,7 +37,7 @@ class Mixture:
 
     def negative_log_likelihood(self, output: Tensor, target: Tensor) -> Tensor:
         """`[B]`, in nats a dimension."""
-        logits, mean, raw = self.split(output)
+        logits, mean, raw = self.split(output.float())
         log_std = raw.clamp(_MIN_LOG_STD, _MAX_LOG_STD)
         log_density = -0.5 * ((target.unsqueeze(1) - mean) * (-log_std).exp()).square() - log_std
         if self.joint:
@@ -57,7 +57,8 @@ class Mixture:
         score = torch.add(logits, gumbel.view_as(logits), alpha=temperature)
         # argmax over a middle axis is many times slower than these three passes.
         torch.eq(score, score.amax(1, keepdim=True), out=score)
-        winner = score.mul_(torch.arange(self.components).unsqueeze(1)).amax(1, keepdim=True).long()
+        numbers = torch.arange(self.components, device=score.device).unsqueeze(1)
+        winner = score.mul_(numbers).amax(1, keepdim=True).long()
         winner = winner.expand(-1, 1, self.size)
         std = log_std.gather(1, winner).squeeze(1).clamp_(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
         return mean.gather(1, winner).squeeze(1).addcmul_(std, normal, value=math.sqrt(temperature))

@@ -26,12 +26,12 @@ def cpu_precision() -> Precision:
 def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precision: Precision) -> Product:
     """`x @ weight.T + bias` from and to fp32, for inputs whose columns lie between `low` and `high`.
 
-    The product may overwrite its input.
+    The product may overwrite its input. On a GPU, int8 means bf16.
     """
     weight, bias = weight.detach(), bias.detach()
     if precision == "fp32" or weight.numel() < _MIN_WEIGHTS_TO_NARROW:
         return lambda x: torch.nn.functional.linear(x, weight, bias)
-    if precision == "bf16":
+    if precision == "bf16" or weight.is_cuda:
         weight, bias = weight.bfloat16(), bias.bfloat16()
         return lambda x: torch.nn.functional.linear(x.bfloat16(), weight, bias).float()
     return _int8_product(weight, bias, low, high)

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from dreamray.agents.bundle import Blueprint, Bundle
 from dreamray.core.seeds import derive_seed
+from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.data.store import EpisodeStore
+from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.display import Display
 from dreamray.pipeline.folder import RunFolder
 from dreamray.pipeline.journal import Journal
@@ -19,6 +21,13 @@ from dreamray.training.learner import Learner, Metrics
 CHECKPOINT_SECONDS = 3.0
 
 
+def first_bundle(config: RunConfig, spec: EnvSpec) -> Bundle:
+    sections = {name: getattr(config, name) for name in Blueprint.model_fields.keys() - {"spec"}}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
+        return Bundle(Blueprint(spec=spec, **sections))
+
+
 class RunState:
     """Everything that a checkpoint covers: progress, models, episodes, metrics and the stage under way."""
 
@@ -27,19 +36,15 @@ class RunState:
     ) -> None:
         self.folder, self.progress, self.display = folder, progress, display
         self._saved_learner = under_prefix("learner", tensors)
+        self.carried = under_prefix("carried", tensors)  # what a learner hands to its like in the next round
         self._counted_until = self._saved_at = began
         self._activity = "start"
-        config = progress.config
-        sections = {name: getattr(config, name) for name in Blueprint.model_fields.keys() - {"spec"}}
-        blueprint = Blueprint(spec=progress.spec, **sections)
+        self.bundle = first_bundle(progress.config, progress.spec)
         if tensors:
-            self.bundle = Bundle.restore(blueprint, tensors)
+            self.bundle = Bundle.restore(self.bundle.blueprint, tensors)
         else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
-                self.bundle = Bundle(blueprint)
             folder.write_checkpoint(progress, self.bundle.tensors())
-        folder.write_config(config)
+        folder.write_config(progress.config)
         self.store = EpisodeStore(folder.episodes, progress.spec, keep_shards=progress.shards)
         self.journal = Journal(folder, progress.metrics_bytes)
 
@@ -72,7 +77,8 @@ class RunState:
         self.begin(self._activity)
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.journal.metrics_bytes
         unfinished = learner.save() if learner else self._saved_learner
-        self.folder.write_checkpoint(self.progress, self.bundle.tensors() | with_prefix("learner", unfinished))
+        learning = with_prefix("learner", unfinished) | with_prefix("carried", self.carried)
+        self.folder.write_checkpoint(self.progress, self.bundle.tensors() | learning)
         self._saved_at = time.monotonic()
 
     def close(self) -> None:

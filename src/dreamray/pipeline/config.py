@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import tomli_w
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.config import CmaConfig, ControllerConfig
 from dreamray.core.errors import InputError, did_you_mean
+from dreamray.core.jobs import without_job_folder
 from dreamray.core.settings import Settings
 from dreamray.envs.config import DreamConfig, EnvConfig
 from dreamray.models.config import CodecConfig, MdnRnnConfig
@@ -23,6 +24,7 @@ CHANGEABLE_KEYS = (
     "workers",
     "ray_address",
     "device",
+    "gpus",
     "env.timeout",
     "env.retries",
 )
@@ -36,25 +38,34 @@ class RunConfig(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     """The same seed gives the same agent, at any number of workers."""
     rounds: int = Field(6, ge=1)
-    """Most rounds of collecting, fitting, evolving and selecting."""
+    """Most rounds of collecting, fitting, training C and selecting."""
     target_return: float | None = Field(None, allow_inf_nan=True, ge=-math.inf)
     """Stop when a round's real return is two standard errors above this. Default: the env's threshold, or inf."""
     workers: int | None = Field(None, ge=0, le=4096)
-    """Ray actors; 0 runs everything in this process. Default: one a core."""
+    """Ray actors; 0 runs everything in this process. Default: one for each CPU, as nodes come and go."""
     ray_address: str | None = None
-    """A running Ray to join. Default: start a private one on loopback."""
-    device: Literal["auto", "cpu"] = "auto"
-    """Both mean the CPU."""
+    """A running Ray to join. Default: the cluster of a Ray job, or else a private Ray on loopback."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where V and M are fitted and CMA-ES dreams. `auto` is `cuda` if there is a GPU that torch can use."""
+    gpus: float = Field(1.0, ge=0.01, le=4096)
+    """What a run on GPUs asks Ray for: a share of one, or a whole number of them with a dream actor on each."""
     threads: int = Field(1, ge=1, le=1024)
-    """Threads that fit V and M. It changes float sums, so it is not taken from the machine."""
+    """Threads that fit V and M on a CPU. It changes float sums, so it is not taken from the machine."""
     env: EnvConfig
     budget: BudgetConfig = BudgetConfig()
     collect: CollectConfig = CollectConfig()
     codec: CodecConfig = CodecConfig()
     dynamics: MdnRnnConfig = MdnRnnConfig()
     dream: DreamConfig = DreamConfig()
-    controller: CmaConfig = CmaConfig()
+    controller: ControllerConfig = CmaConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+
+    @field_validator("gpus")
+    @classmethod
+    def _shares_do_not_span_gpus(cls, gpus: float) -> float:
+        if gpus > 1 and gpus % 1:
+            raise ValueError("above 1 it must be a whole number")
+        return gpus
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> "RunConfig":
@@ -63,8 +74,15 @@ class RunConfig(Settings):
         except ValidationError as error:
             # A misspelt key often explains the other complaints.
             problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        key = ".".join(map(str, problem["loc"]))
+        section, *inner = map(str, problem["loc"] or ["the config"])
+        kinds = kinds_of(section)
+        kind = inner.pop(0) if kinds and inner else None
+        key = ".".join([section, *inner])
+        if problem["type"] == "union_tag_invalid":
+            raise InputError(f"{key}.kind cannot be {problem['input']['kind']!r:.80}; choose from {', '.join(kinds)}")
         if problem["type"] == "extra_forbidden":
+            if owners := [other for other, model in kinds.items() if inner[0] in model.model_fields]:
+                raise InputError(f"{key} is for {section}.kind={owners[0]}, not {kind}; change one or the other")
             misspelt = next(iter(flatten({key: problem["input"]})), key)
             raise InputError(f"unknown key {misspelt}; {_suggest_key(misspelt)}")
         if problem["type"] == "missing" and key in ("env", "env.id"):
@@ -78,23 +96,38 @@ class RunConfig(Settings):
         return tomli_w.dumps(self.model_dump(exclude_none=True))
 
     def check_continues(self, stored: "RunConfig") -> None:
-        old, new = flatten(stored.model_dump()), flatten(self.model_dump())
-        for key in {**old, **new}:
+        old, new = stored.flat(), self.flat()
+        for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
             if key not in CHANGEABLE_KEYS and old.get(key) != new.get(key):
                 raise InputError(
                     f"{key} is {new.get(key)!r} but the run in that folder has {old.get(key)!r}; "
                     "give the stored value, or another --out"
                 )
 
+    def flat(self) -> dict[str, Any]:
+        """By dotted key, for comparing."""
+        return flatten(self.model_dump()) | {"env.id": without_job_folder(self.env.id)}
+
+
+def section_types(annotation: Any) -> list[type[BaseModel]]:
+    """The classes of a group of settings, one for each kind; none for a plain value."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [model for argument in get_args(annotation) for model in section_types(argument)]
+
+
+def kinds_of(section: str) -> dict[str, type[BaseModel]]:
+    """Empty unless the section has several kinds."""
+    models = section_types(RunConfig.model_fields[section].annotation) if section in RunConfig.model_fields else []
+    return {model.model_fields["kind"].default: model for model in models} if len(models) > 1 else {}
+
 
 def all_keys(model: type[BaseModel] = RunConfig) -> list[str]:
     keys = []
     for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += [f"{name}.{key}" for key in all_keys(field.annotation)]
-        else:
-            keys.append(name)
-    return keys
+        sections = section_types(field.annotation)
+        keys += [f"{name}.{key}" for section in sections for key in all_keys(section)] if sections else [name]
+    return list(dict.fromkeys(keys))
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Scoring a stored agent in the real env."""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -9,11 +8,11 @@ from dreamray.core.errors import InputError
 from dreamray.core.seeds import FIRST_TRAINING_SEED
 from dreamray.envs.config import EnvConfig
 from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.crew import Crew
 from dreamray.pipeline.display import Display
 from dreamray.pipeline.resolve import inspect_env
 from dreamray.pipeline.sources import anchor_env, presets, read_source
 from dreamray.pipeline.video import record_video
-from dreamray.pipeline.workers import open_workers
 from dreamray.training.play import Play, Score
 from dreamray.training.workers import Shipment, Workers
 
@@ -46,8 +45,9 @@ def evaluate(
         raise InputError(f"the spaces of {config.id} are not those that the agent was trained on; check --env")
     if video is not None:
         record_video(bundle, config, seed, Path(video).expanduser())
-    with contextlib.closing(open_workers(config, workers)) as pool:
-        return score_agent(bundle, pool, episodes, seed, Display(quiet))
+    display = Display(quiet)
+    with Crew(RunConfig.model_construct(env=config, workers=workers), display) as crew:
+        return score_agent(bundle, crew.collectors, episodes, seed, display)
 
 
 def score_agent(bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display) -> Score:

@@ -18,6 +18,23 @@ from dreamray.pipeline.records import Progress, Result
 _CHECKPOINT = TensorFormat("checkpoint", 1, Progress, "restore it from a copy, or give another --out")
 
 
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The kernel holds the lock, so a killed run leaves none."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another run is writing {folder}; wait for it, or give another --out") from error
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot write the folder {folder} ({error.strerror}); give another --out") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -30,28 +47,12 @@ class RunFolder:
         self.episodes = path / "episodes"
         self.code_cache = path / "code-cache"
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, so a killed run leaves none."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise InputError(f"another run is writing {self.path}; wait for it, or give another --out") from error
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"cannot write the folder {self.path} ({error.strerror}); give another --out") from error
-        try:
-            yield
-        finally:
-            lock.release()
-
     def resume(self, config: RunConfig, spec: EnvSpec) -> tuple[Progress, dict[str, Tensor]]:
         """The last checkpoint under the settings of now, or a new run's progress with no tensors."""
         if not self.checkpoint.exists():
             self._check_unused()
             return Progress(config=config, spec=spec), {}
-        progress, tensors = _CHECKPOINT.read(self.checkpoint)
+        progress, tensors = self.read_checkpoint()
         if not progress.shards:  # nothing was played, so nothing ties the folder to its settings
             return Progress(config=config, spec=spec), {}
         config.check_continues(progress.config)
@@ -70,6 +71,14 @@ class RunFolder:
             )
         progress.config = config
         return progress, tensors
+
+    def readable_files(self) -> list[Path]:
+        """What people and their tools read, so far as it exists."""
+        files = [self.config, self.agent, self.result, self.metrics, *self.tensorboard.glob("*")]
+        return [file for file in files if file.exists()]
+
+    def read_checkpoint(self) -> tuple[Progress, dict[str, Tensor]]:
+        return _CHECKPOINT.read(self.checkpoint)
 
     def write_checkpoint(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
         _CHECKPOINT.write(self.checkpoint, progress, tensors)

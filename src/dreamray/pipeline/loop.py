@@ -1,23 +1,35 @@
-"""Co-training: rounds of collecting, fitting V and M, evolving C and selecting on real episodes."""
+"""Co-training: rounds of collecting, fitting V and M, training C and selecting on real episodes."""
 
+import contextlib
 import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from dreamray.agents.bundle import Bundle
 from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
+from dreamray.core.errors import RunError
 from dreamray.core.seeds import FIRST_TRAINING_SEED, derive_seed, training_seed
+from dreamray.core.spaces import EnvSpec
+from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
 from dreamray.pipeline.checkpointing import RunState
+from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.crew import Crew
+from dreamray.pipeline.display import Display
 from dreamray.pipeline.evaluation import score_agent
-from dreamray.pipeline.records import Result, RoundRecord, StopReason
+from dreamray.pipeline.folder import RunFolder, locked
+from dreamray.pipeline.records import STAGES, Result, RoundRecord, StopReason
 from dreamray.training import pictures
 from dreamray.training.codes import Encoding
 from dreamray.training.evolve import Evolution
 from dreamray.training.play import Play, Score
-from dreamray.training.workers import Shipment, Workers
+from dreamray.training.starts import training_starts
+from dreamray.training.workers import Shipment
 from dreamray.training.world_model import codec_fit, dynamics_fit
 
 _DREAM_SCORE_EPISODES = 128
@@ -25,35 +37,48 @@ _DREAM_SCORE_EPISODES = 128
 _SELECTION_SHARE = 1 / 3
 
 
-class CoTraining:
-    """`workers` is called only when there is work for them, so that a finished run starts no Ray."""
+@contextlib.contextmanager
+def open_run(
+    path: Path, config: RunConfig, spec: EnvSpec, display: Display, began: float, disposable: bool = False
+) -> Iterator["CoTraining"]:
+    """The run in a folder, new or resumed. Its time counts from `began`, on the monotonic clock."""
+    folder = RunFolder(path)
+    try:
+        with locked(path), torch_threads(config.threads):
+            progress, tensors = folder.resume(config, spec)
+            state = RunState(folder, progress, tensors, display, began)
+            with contextlib.closing(state), Crew(config, display, disposable) as crew:
+                display.say(f"{'resuming' if tensors else 'training'} {config.env.id} in {path}")
+                yield CoTraining(state, crew)
+    except OSError as error:
+        cause = f"{error.strerror or error} ({error.filename or path})"
+        raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
 
-    def __init__(self, state: RunState, workers: Callable[[], Workers]) -> None:
-        self._state, self._workers = state, workers
-        self._progress, self._config = state.progress, state.progress.config
+
+class CoTraining:
+    def __init__(self, state: RunState, crew: Crew) -> None:
+        self._state, self._crew = state, crew
+        self.progress, self._config = state.progress, state.progress.config
         self._bundle, self._store = state.bundle, state.store
 
-    def run(self) -> Result:
-        stages = [
-            ("collect", self._collect),
-            ("codec", self._fit_codec),
-            ("dynamics", self._fit_dynamics),
-            ("controller", self._evolve),
-            ("select", self._select),
-        ]
-        progress = self._progress
+    def run(self, stages: float = math.inf) -> Result | None:
+        """To the end, or to a pause with no result once the run has so many stages behind it."""
+        work = [self._collect, self._fit_codec, self._fit_dynamics, self._train_controller, self._select]
+        progress = self.progress
         while not (reason := self._reason_to_stop()):
-            self._workers()
-            name, stage = stages[progress.stage]
+            if progress.stages_done >= stages:
+                return None
+            self._crew.start()
+            name = STAGES[progress.stage]
             self._state.begin(name)
-            stage(derive_seed(self._config.seed, self._round, name))
-            progress.stage = (progress.stage + 1) % len(stages)
+            work[progress.stage](derive_seed(self._config.seed, self._round, name))
+            progress.stage = (progress.stage + 1) % len(STAGES)
             self._state.save()
         return self._finish(reason)
 
     @property
     def _round(self) -> int:
-        return self._progress.round
+        return self.progress.round
 
     def _collect(self, seed: int) -> None:
         config, first = self._config.collect, self._round == 1
@@ -68,32 +93,42 @@ class CoTraining:
             random_share=1.0 if first else config.random_share,
         )
         if first and score:
-            self._progress.random_return = score.return_mean
+            self.progress.random_return = score.return_mean
 
     def _fit_codec(self, seed: int) -> None:
-        if fit := codec_fit(self._bundle, self._store, self._round == 1, seed):
+        if fit := codec_fit(self._bundle, self._store, self._crew.fitter, self._round == 1, seed):
             self._state.complete(fit)
             self._state.journal.pictures(
                 "reconstruction", self._round, pictures.reconstructions(self._bundle, self._store)
             )
 
     def _fit_dynamics(self, seed: int) -> None:
-        self._state.complete(dynamics_fit(self._bundle, self._codes(), self._round == 1, seed))
+        self._state.complete(dynamics_fit(self._bundle, self._codes(), self._crew.fitter, self._round == 1, seed))
         self._state.journal.pictures(
             "real_and_dreamed", self._round, pictures.real_and_dreamed(self._bundle, self._store)
         )
 
-    def _evolve(self, seed: int) -> None:
-        evolution = Evolution(self._bundle, self._codes(), self._workers(), self._steps_before_selection(), seed)
-        self._state.complete(evolution)
-        self._bundle.controller.weights.copy_(evolution.weights)
-        if self._config.controller.arena == "real":
-            self._progress.real_steps += evolution.steps
+    def _train_controller(self, seed: int) -> None:
+        state, crew, codes = self._state, self._crew, self._codes()
+        in_dream, allowance = self._config.controller.arena == "dream", self._steps_before_selection()
+        starts = training_starts(self._bundle, codes, np.random.default_rng(seed))
+        shipment = Shipment(self._bundle, starts if in_dream else None)
+        if self._config.controller.kind == "rllib":
+            with crew.rllib(shipment, state.carried, allowance, seed) as learner:
+                state.complete(learner)
+            weights, steps, state.carried = learner.weights, learner.steps, learner.carried
         else:
-            self._progress.dream_steps += evolution.steps
+            evolution = Evolution(shipment, codes, crew.dreamers if in_dream else crew.collectors, allowance, seed)
+            state.complete(evolution)
+            weights, steps = evolution.weights, evolution.steps
+        self._bundle.controller.weights.copy_(weights)
+        if in_dream:
+            self.progress.dream_steps += steps
+        else:
+            self.progress.real_steps += steps
 
     def _select(self, seed: int) -> None:
-        progress, number = self._progress, self._round
+        progress, number = self.progress, self._round
         score = self._play(seed, self._config.evaluation.selection_episodes, allowance=self._steps_left())
         seeds = [training_seed(seed, "dream", episode) for episode in range(_DREAM_SCORE_EPISODES)]
         dream_return = float(rollout(self._bundle.dream(), Population(self._bundle), seeds).returns.mean())
@@ -118,31 +153,31 @@ class CoTraining:
     def _play(
         self, seed: int, total: int, allowance: int | None, count_steps: bool = False, random_share: float = 0.0
     ) -> Score | None:
-        workers, seed_of = self._workers(), partial(training_seed, seed)
+        workers, seed_of = self._crew.collectors, partial(training_seed, seed)
         workers.broadcast(Shipment(self._bundle))
         play = Play(workers, self._config.env, seed_of, total, count_steps, allowance, random_share, self._store)
         self._state.complete(play)
-        self._progress.real_steps += play.real_steps
+        self.progress.real_steps += play.real_steps
         return play.score()
 
     def _codes(self) -> EpisodeStore:
-        encoding = Encoding(self._bundle.codec, self._store, self._state.folder.code_cache)
+        encoding = Encoding(self._bundle, self._store, self._crew.fitter, self._state.folder.code_cache)
         self._state.display.run(self._state.title("encode"), encoding)
         return encoding.codes
 
     def _best(self) -> RoundRecord:
-        return self._progress.rounds[self._progress.best_round - 1]
+        return self.progress.rounds[self.progress.best_round - 1]
 
     def _steps_left(self) -> int | None:
         budget = self._config.budget.real_steps
-        return None if budget is None else budget - self._progress.real_steps
+        return None if budget is None else budget - self.progress.real_steps
 
     def _steps_before_selection(self) -> int | None:
         left = self._steps_left()
         if left is None:
             return None
         most = self._config.evaluation.selection_episodes * self._config.env.step_limit
-        return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self._progress.longest_episode)))
+        return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self.progress.longest_episode)))
 
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
@@ -151,25 +186,25 @@ class CoTraining:
         return best.return_mean - 2 * best.return_sem >= target
 
     def _reason_to_stop(self) -> StopReason | None:
-        if not self._progress.rounds:
+        if not self.progress.rounds:
             return None
         if self._reached_target():
             return "target_return"
-        if len(self._progress.rounds) >= self._config.rounds:
+        if len(self.progress.rounds) >= self._config.rounds:
             return "rounds"
         left = self._steps_left()
         # A round that could not score its agent could not keep it.
-        if self._progress.stage == 0 and left is not None and left <= self._progress.longest_episode:
+        if self.progress.stage == 0 and left is not None and left <= self.progress.longest_episode:
             return "budget.real_steps"
         return None
 
     def _finish(self, reason: StopReason) -> Result:
-        state, progress, episodes = self._state, self._progress, self._config.evaluation.episodes
+        state, progress, episodes = self._state, self.progress, self._config.evaluation.episodes
         first_seed = derive_seed(self._config.seed, "evaluation") % (FIRST_TRAINING_SEED // 2)
         agent = Bundle.load(state.folder.agent)
         if progress.final_score is None or progress.final_score.episodes != episodes:
             state.begin("evaluate")
-            progress.final_score = score_agent(agent, self._workers(), episodes, first_seed, state.display)
+            progress.final_score = score_agent(agent, self._crew.collectors, episodes, first_seed, state.display)
             state.save()
         seconds = {**progress.seconds, "total": sum(progress.seconds.values())}
         result = Result(

@@ -9,6 +9,7 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.pipeline.config import RunConfig
 from dreamray.training.play import Score
 
+STAGES = ("collect", "codec", "dynamics", "controller", "select")
 StopReason = Literal["target_return", "budget.real_steps", "rounds"]
 
 
@@ -60,3 +61,7 @@ class Progress(BaseModel):
     def round(self) -> int:
         """The round under way, from 1."""
         return len(self.rounds) + 1
+
+    @property
+    def stages_done(self) -> int:
+        return len(self.rounds) * len(STAGES) + self.stage

@@ -1,8 +1,8 @@
 """Looking at the env to settle the settings that depend on it."""
 
 import contextlib
-import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dreamray.core.errors import InputError, RunError, did_you_mean
@@ -12,7 +12,7 @@ from dreamray.envs.making import EnvMaker, UnknownEnvError
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_env
 from dreamray.pipeline.config import RunConfig
-from dreamray.pipeline.sources import Table, merge, presets, special_defaults
+from dreamray.pipeline.sources import Table, merge, presets, special_defaults, stack
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,22 @@ def inspect_env(config: EnvConfig) -> EnvFacts:
         )
 
 
-def resolve(settings: Table) -> tuple[RunConfig, EnvSpec]:
+def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_env) -> tuple[RunConfig, EnvSpec]:
     asked = RunConfig.parse(settings)
-    facts = inspect_env(asked.env)
+    facts, controller = inspect(asked.env), asked.controller
     target = facts.target_return if asked.target_return is None else asked.target_return
     settings = merge(settings, {"target_return": target, "env": {"max_steps": facts.max_steps}})
     applies = {
         "images": bool(facts.spec.image_keys),
         "continuous_control": not facts.spec.image_keys and isinstance(facts.spec.action, BoxSpec),
-        "real_arena": asked.controller.arena == "real",
+        "real_arena": controller.arena == "real",
     }
-    layers = [defaults for case, defaults in special_defaults().items() if applies[case]]
-    return RunConfig.parse(functools.reduce(merge, [*layers, settings])), facts.spec
+    if controller.kind == "rllib":
+        applies |= {controller.algorithm: True, f"{controller.algorithm}_in_the_real_arena": applies["real_arena"]}
+    layers = [defaults for case, defaults in special_defaults().items() if applies.get(case)]
+    config = RunConfig.parse(stack(*layers, settings))
+    if config.controller.kind == "rllib":
+        from dreamray.platform.rllib import algorithm_config
+
+        algorithm_config(config.controller)  # before any real step is spent
+    return config, facts.spec

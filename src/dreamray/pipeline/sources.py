@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dreamray.core.errors import InputError
+from dreamray.pipeline.config import kinds_of
 
 Table = dict[str, Any]
 
@@ -34,7 +35,10 @@ def read_source(source: str) -> tuple[str, Table]:
         return name, tomllib.loads(text)
     path = Path(source).expanduser()
     if path.suffix.lower() == ".toml":
-        return path.stem, anchor_env(_read_toml(path), path.parent)
+        table = read_toml(path)
+        if is_sweep(table):
+            raise InputError(f"{source} is a sweep; run it with `dreamray sweep {source}`")
+        return path.stem, anchor_env(table, path.parent)
     if path.suffix == ".py":
         raise InputError(f"{source} needs the name of the function that makes the env, as in {source}:make_env")
     if path.is_dir() and (path / "config.toml").exists():
@@ -42,6 +46,10 @@ def read_source(source: str) -> tuple[str, Table]:
             f"{source} is a run folder; to resume it, run `dreamray train {path}/config.toml --out {path}`"
         )
     return source.rpartition(":")[2].replace("/", "-"), {"env": {"id": source}}
+
+
+def is_sweep(table: Table) -> bool:
+    return "source" in table
 
 
 def parse_overrides(overrides: Iterable[str]) -> Table:
@@ -78,6 +86,26 @@ def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> Table:
     return merged
 
 
+def stack(*layers: Mapping[str, Any]) -> Table:
+    """Merge layers of settings. One that names a section's kind drops what only other kinds take from those below."""
+    table: Table = {}
+    for layer in layers:
+        for name, section in layer.items():
+            kinds, below = kinds_of(name), table.get(name)
+            kind = str(section.get("kind")).lower() if isinstance(section, Mapping) else None
+            if kind in kinds and isinstance(below, Mapping):
+                others = {key for model in kinds.values() for key in model.model_fields} - set(kinds[kind].model_fields)
+                table[name] = {key: value for key, value in below.items() if key not in others}
+        table = merge(table, layer)
+    return table
+
+
+def read_settings(source: str | Table, overrides: Iterable[str], settings: Mapping[str, Any]) -> tuple[str, Table]:
+    """A name for the run, and all that the user asked for."""
+    name, table = read_source(source) if isinstance(source, str) else ("", source)
+    return name, anchor_env(stack(table, merge(parse_overrides(overrides), nest(settings))), Path())
+
+
 def anchor_env(settings: Table, folder: Path) -> Table:
     """Make the path in `file.py:factory` absolute, so that the run can be scored from any folder."""
     env = settings.get("env")
@@ -92,7 +120,7 @@ def special_defaults() -> dict[str, Table]:
     return tomllib.loads((_PACKAGE / "defaults.toml").read_text("utf-8"))
 
 
-def _read_toml(path: Path) -> Table:
+def read_toml(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is larger than {MAX_CONFIG_BYTES:,} bytes, the limit for a config")

@@ -1,19 +1,16 @@
 """`dreamray.train`. Heavy imports wait until the settings are known to be good."""
 
-import contextlib
-import functools
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dreamray.core.errors import RunError
+from dreamray.core.jobs import lasting
 from dreamray.pipeline.config import RunConfig
-from dreamray.pipeline.sources import anchor_env, merge, nest, parse_overrides, read_source
+from dreamray.pipeline.sources import read_settings
 
 if TYPE_CHECKING:
-    from dreamray.core.spaces import EnvSpec
     from dreamray.pipeline.records import Result
 
 
@@ -42,40 +39,18 @@ def train(
     to `runs/NAME`, or `runs/NAME-seedN` for a seed other than 0.
     """
     began = time.monotonic()
-    name, table = read_source(os.fspath(source))
-    table = anchor_env(merge(merge(table, parse_overrides(overrides)), nest(settings)), Path())
+    name, table = read_settings(os.fspath(source), overrides, settings)
     seed = RunConfig.parse(table).seed
 
+    from dreamray.pipeline.display import Display
+    from dreamray.pipeline.loop import open_run
     from dreamray.pipeline.resolve import resolve
 
     config, spec = resolve(table)
-    folder = Path(out).expanduser() if out is not None else Path("runs", f"{name}-seed{seed}" if seed else name)
-    try:
-        return Run(folder, _run(folder.resolve(), config, spec, quiet, began))
-    except OSError as error:
-        cause = f"{error.strerror or error} ({error.filename or folder})"
-        raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
-
-
-def _run(path: Path, config: RunConfig, spec: "EnvSpec", quiet: bool, began: float) -> "Result":
-    from dreamray.core.threads import torch_threads
-    from dreamray.pipeline.checkpointing import RunState
-    from dreamray.pipeline.display import Display
-    from dreamray.pipeline.folder import RunFolder
-    from dreamray.pipeline.loop import CoTraining
-    from dreamray.pipeline.workers import open_workers
-    from dreamray.training.workers import Workers
-
-    folder, display = RunFolder(path), Display(quiet)
-    with folder.locked(), torch_threads(config.threads), contextlib.ExitStack() as stack:
-        progress, tensors = folder.resume(config, spec)
-        state = stack.enter_context(contextlib.closing(RunState(folder, progress, tensors, display, began)))
-        display.say(f"{'resuming' if tensors else 'training'} {config.env.id} in {path}")
-
-        @functools.cache
-        def workers() -> Workers:
-            return stack.enter_context(contextlib.closing(open_workers(config.env, config.workers, config.ray_address)))
-
-        result = CoTraining(state, workers).run()
-        display.say(f"stopped by {result.stopped_by}; the agent kept is from round {result.best_round}")
-        return result
+    folder = lasting(Path(out if out is not None else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"))
+    display = Display(quiet)
+    with open_run(folder.resolve(), config, spec, display, began) as training:
+        result = training.run()
+    assert result is not None
+    display.say(f"stopped by {result.stopped_by}; the agent kept is from round {result.best_round}")
+    return Run(folder, result)

@@ -1,107 +1,193 @@
-"""Workers as long-lived Ray actors."""
+"""Workers as long-lived Ray actors, which come and go with the cluster's nodes."""
 
-import contextlib
 import os
-import sys
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
-from ray import cloudpickle
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from dreamray.core.errors import InputError, RunError, describe
+from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
-from dreamray.platform.session import ray_session
+from dreamray.envs.travel import Surroundings
+from dreamray.platform import capacity
 from dreamray.training.workers import InProcessWorkers, Result, Shipment, Task
 
 _CLOSE_SECONDS = 10.0
+_POLL_SECONDS = 1.0
 # Further actors start when a stage has tasks for them, so a small job on a large machine stays small.
 _FIRST_ACTORS = 4
+_FAILED_STARTS_IN_A_ROW = 3
+
+
+def hide_gpus() -> None:
+    """Ray leaves all GPUs in sight of a process that asked for none."""
+    if not ray.get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 class _Worker:
-    def __init__(self, maker: bytes, folder: str, module_path: list[str]) -> None:
-        # Relative paths and imports in the user's env mean what they meant in the driver.
-        with contextlib.suppress(OSError):
-            os.chdir(folder)
-        sys.path += [entry for entry in module_path if entry not in sys.path]
-        self._workers = InProcessWorkers(cloudpickle.loads(maker), disposable=True)
-        self._shipment_id: ray.ObjectRef | None = None
+    def __init__(self, env: EnvConfig, surroundings: Surroundings, device: str) -> None:
+        hide_gpus()
+        surroundings.enter()
+        self._workers = InProcessWorkers(EnvMaker.find(env), disposable=True, device=device)
 
-    def run(self, task: Task[Result], shipment: "list[ray.ObjectRef]") -> Result:
-        """Every call names its shipment, so that a restarted actor can fetch it again."""
-        if shipment[0] != self._shipment_id:
-            self._workers.broadcast(ray.get(shipment[0]))
-            self._shipment_id = shipment[0]
+    def receive(self, shipment: Shipment) -> str:
+        self._workers.broadcast(shipment)
+        return ray.get_runtime_context().get_node_id()
+
+    def run(self, task: Task[Result]) -> Result:
         return next(self._workers.map([task]))
 
     def close(self) -> None:
         self._workers.close()
 
 
+class _Call(NamedTuple):
+    actor: Any
+    shipment: "ray.ObjectRef"
+    task: int | None = None  # None while the actor is fetching the shipment
+
+
 class RayWorkers:
-    def __init__(self, maker: EnvMaker, count: int, address: str | None = None) -> None:
-        self._env = maker.config
-        self._arguments = (cloudpickle.dumps(maker), str(Path.cwd()), list(sys.path))
-        self._actor_class = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=self._env.retries)(_Worker)
-        self._actors: list[Any] = []
-        self._busy: dict[ray.ObjectRef, tuple[int, Any]] = {}
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(ray_session(count, address))
-            stack.callback(self._end_actors)
-            # An actor that Ray has no CPU for would wait in silence.
-            self._count = min(count, int(ray.available_resources().get("CPU", 0)))
-            if not self._count:
-                raise InputError("the Ray cluster has no free CPU; add a node, or set workers=0")
-            self._grow(_FIRST_ACTORS)
-            self.close = stack.pop_all().close
+    """`count` actors at most, or one for each CPU that the cluster has at the time.
+
+    Each has one CPU, or else a share of a GPU. Tasks go only to actors that have just answered, so one that has
+    no room or has lost its node holds nothing up. A dead actor is replaced, and its task is given out again.
+    """
+
+    def __init__(
+        self,
+        env: EnvConfig,
+        surroundings: Surroundings,
+        count: int | None,
+        say: capacity.Say,
+        gpu_share: float = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.device, self._env, self._count = device, env, count
+        self._arguments = (env, ray.put(surroundings), device)
+        # A GPU actor works while the collectors rest, so it needs no CPU of its own.
+        self._actor_class = ray.remote(num_cpus=0 if gpu_share else 1, num_gpus=gpu_share)(_Worker)
+        self._waiting = capacity.Waiting("a GPU" if gpu_share else "a worker", say)
+        self._nodes: dict[Any, str | None] = {}  # of every actor
+        self._resting: list[Any] = []  # without the shipment
+        self._idle: deque[Any] = deque()
+        self._calls: dict[ray.ObjectRef, _Call] = {}
+        self._failed_starts, self._most, self._counted_at = 0, 0, -_POLL_SECONDS
+        self._resting += [self._new_actor() for _ in range(min(_FIRST_ACTORS, self.most))]
+
+    @property
+    def most(self) -> int:
+        if (now := time.monotonic()) - self._counted_at >= _POLL_SECONDS:
+            # One at least, so that an autoscaler sees a demand.
+            self._most, self._counted_at = self._count or max(1, int(capacity.present()["CPU"])), now
+        return self._most
 
     def broadcast(self, shipment: Shipment) -> None:
         self._shipment = ray.put(shipment)
+        self._rest_idle_actors()
 
     def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
-        self._grow(len(tasks))
-        waiting, idle = deque(enumerate(tasks)), deque(self._actors)
+        queue, deaths = deque(range(len(tasks))), Counter[int]()
         results: dict[int, Result] = {}
+        self._waiting.restart()
         for due in range(len(tasks)):
             while True:
-                while waiting and idle:
-                    (number, task), actor = waiting.popleft(), idle.popleft()
-                    self._busy[actor.run.remote(task, [self._shipment])] = number, actor
+                while queue and self._idle:
+                    number, actor = queue.popleft(), self._idle.popleft()
+                    self._calls[actor.run.remote(tasks[number])] = _Call(actor, self._shipment, number)
                 if due in results:
                     break
-                [ready], _ = ray.wait(list(self._busy))
-                number, actor = self._busy.pop(ready)
-                results[number] = self._fetch(ready)
-                idle.append(actor)
+                self._wake(len(queue))
+                for ready in self._wait():
+                    call = self._calls.pop(ready)
+                    try:
+                        answer = _fetch(ready)
+                    except RayActorError as error:
+                        self._bury(call, error, deaths)
+                        queue.extendleft([] if call.task is None else [call.task])
+                        continue
+                    if call.task is None:
+                        self._nodes[call.actor], self._failed_starts = answer, 0
+                    else:
+                        results[call.task] = answer
+                    (self._idle if call.shipment == self._shipment else self._resting).append(call.actor)
             yield results.pop(due)
 
-    def _grow(self, wanted: int) -> None:
-        while len(self._actors) < min(wanted, self._count):
-            self._actors.append(self._actor_class.remote(*self._arguments))
-
-    def _fetch(self, ready: "ray.ObjectRef") -> Any:
-        try:
-            return ray.get(ready)
-        except RayTaskError as error:
-            if isinstance(error.cause, InputError | RunError):
-                raise error.cause from None
-            raise
-        except RayActorError as error:
-            raise RunError(
-                f"a worker playing {self._env.id} died {self._env.retries + 1} time(s) in a row: it crashed, hung "
-                "in native code or ran out of memory; its own output is above, and workers=0 runs it in this process"
-            ) from error
-        except RayError as error:
-            raise RunError(f"Ray failed: {describe(error)}") from error
-
-    def _end_actors(self) -> None:
-        """Idle actors close their envs first. A busy one may be hung, so it is not waited for."""
-        busy = [actor for _, actor in self._busy.values()]
-        closing = [actor.close.remote() for actor in self._actors if actor not in busy]
+    def close(self) -> None:
+        """End the actors; later tasks start new ones. Envs are closed first, but a busy actor may be hung."""
+        closing = [actor.close.remote() for actor in (*self._idle, *self._resting) if self._nodes[actor]]
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
-        for actor in self._actors:
+        for actor in self._nodes:
             ray.kill(actor)
+        for held in (self._nodes, self._resting, self._idle, self._calls):
+            held.clear()
+
+    def _new_actor(self) -> Any:
+        actor = self._actor_class.remote(*self._arguments)
+        self._nodes[actor] = None
+        return actor
+
+    def _wake(self, queued: int) -> None:
+        """Get an actor on its way for each queued task. Those that have answered before come first."""
+        if not queued or (not self._resting and len(self._nodes) >= self.most):
+            return
+        starting = sum(call.task is None and not self._nodes[call.actor] for call in self._calls.values())
+        fetching = sum(call.task is None for call in self._calls.values()) - starting
+        self._resting.sort(key=lambda actor: bool(self._nodes[actor]))
+        for number in range(queued - fetching):
+            is_known = bool(self._resting and self._nodes[self._resting[-1]])
+            # An actor that is still starting may never find room, so it stands in only for another new one.
+            if not is_known and (number + starting >= queued - fetching or not (self._resting or self._has_room)):
+                break
+            actor = self._resting.pop() if self._resting else self._new_actor()
+            self._calls[actor.receive.remote(self._shipment)] = _Call(actor, self._shipment)
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._nodes) < self.most
+
+    def _wait(self) -> "list[ray.ObjectRef]":
+        ready, others = ray.wait(list(self._calls), timeout=_POLL_SECONDS)
+        if ready or any(call.task is not None for call in self._calls.values()):
+            self._waiting.restart()
+        self._waiting.go_on()
+        # Each wait costs as much as there are calls, so all that are ready are taken together.
+        return ready + (ray.wait(others, num_returns=len(others), timeout=0)[0] if len(others) > 1 else [])
+
+    def _rest_idle_actors(self) -> None:
+        self._resting += self._idle
+        self._idle.clear()
+
+    def _bury(self, call: _Call, error: RayActorError, deaths: Counter[int]) -> None:
+        node = self._nodes.pop(call.actor)
+        self._rest_idle_actors()  # they may have gone with it
+        if node is None:
+            self._failed_starts += 1
+            if self._failed_starts >= _FAILED_STARTS_IN_A_ROW * max(1, len(self._nodes)):
+                raise RunError(f"workers cannot start: {str(error).strip().splitlines()[-1]}") from error
+        elif call.task is not None and any(up["NodeID"] == node and up["Alive"] for up in ray.nodes()):
+            deaths[call.task] += 1
+            if deaths[call.task] > self._env.retries:
+                raise RunError(
+                    f"a worker playing {self._env.id} died {deaths[call.task]} time(s) in a row: it crashed, hung "
+                    "in native code or ran out of memory; its own output is above, and workers=0 runs it in this "
+                    "process"
+                ) from error
+
+
+def _fetch(ready: "ray.ObjectRef") -> Any:
+    try:
+        return ray.get(ready)
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError | RunError):
+            raise error.cause from None
+        raise
+    except RayActorError:
+        raise
+    except RayError as error:
+        raise RunError(f"Ray failed: {describe(error)}") from error

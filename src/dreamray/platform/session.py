@@ -6,14 +6,17 @@ import os
 import secrets
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from unittest import mock
 
 import psutil
 import ray
+import torch
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dreamray.core.errors import InputError, describe
+from dreamray.core.jobs import is_ray_job
 from dreamray.core.reaper import Reaper
 
 _OBJECT_STORE_BYTES = 2**30
@@ -23,16 +26,30 @@ _SHORT_TEMP_FOLDER = "/tmp"
 
 
 @contextlib.contextmanager
-def ray_session(cpus: int, address: str | None) -> Iterator[None]:
+def ray_session(cpus: int, address: str | None) -> Iterator[bool]:
+    """Gives whether this is a private Ray, which has one node."""
     if ray.is_initialized():
-        yield
+        yield False
         return
+    address = address or ("auto" if is_ray_job() else None)
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             # Ray replaces this handler and does not put it back.
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
         stack.enter_context(_joined(address) if address else _private(cpus))
-        yield
+        yield not address
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """RLlib and Tune warn of their own deprecations, and log with a traceback the errors that they also report."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
 
 
 @contextlib.contextmanager
@@ -48,7 +65,8 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _private(cpus: int) -> Iterator[None]:
+def loopback_settings() -> Iterator[None]:
+    """For a Ray that is started meanwhile."""
     environment = {
         # Despite its name, this keeps every listener on loopback, on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -60,7 +78,6 @@ def _private(cpus: int) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     with contextlib.ExitStack() as stack:
-        reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER)))
         stack.enter_context(mock.patch.dict(os.environ, environment))
         # Ray keeps the first token it reads, and the calling script may start a Ray of its own before or after.
         AuthenticationTokenLoader.instance().reset_cache()
@@ -68,13 +85,21 @@ def _private(cpus: int) -> Iterator[None]:
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Under `uv run`, Ray would start workers in an empty copy of the project.
         stack.enter_context(mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        yield
+
+
+@contextlib.contextmanager
+def _private(cpus: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER)))
+        stack.enter_context(loopback_settings())
         stack.callback(_shut_down, reaper)
         # The dashboard process asks the cloud metadata addresses where it runs, even when told not to start.
         with mock.patch("ray._private.node.Node.start_api_server"), _watching_the_start(reaper):
             ray.init(
                 address="local",
                 num_cpus=cpus,
-                num_gpus=0,
+                num_gpus=torch.cuda.device_count(),
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,

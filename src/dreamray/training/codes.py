@@ -2,29 +2,34 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from dreamray.agents.bundle import Bundle
 from dreamray.core.episode import Episode
 from dreamray.core.errors import InputError
 from dreamray.core.tensor_file import checksum
 from dreamray.data.store import EpisodeStore
-from dreamray.models.codecs.codec import Codec
+from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
+from dreamray.training.workers import Shipment, Workers
 
 _FRAMES_AT_ONCE = 256
+_SHARDS_AT_ONCE = 8
 
 
 class Encoding:
-    """Fills `codes`, whose observations are `mean` and `std`, one shard a step.
+    """Fills `codes`, whose observations are `mean` and `std`.
 
     The cache is keyed by V's weights, so only shards that this V has not seen are encoded.
     """
 
-    def __init__(self, codec: Codec, store: EpisodeStore, cache: Path) -> None:
-        self._codec, self._store, self.total = codec, store, len(store.shards)
-        folder = cache / f"{checksum(codec.state_dict()):08x}"
+    def __init__(self, bundle: Bundle, store: EpisodeStore, workers: Workers, cache: Path) -> None:
+        self._workers, self._store, self.total = workers, store, len(store.shards)
+        workers.broadcast(Shipment(bundle))
+        folder = cache / f"{checksum(bundle.codec.state_dict()):08x}"
         for stale in set(cache.glob("*")) - {folder}:
             shutil.rmtree(stale)
         try:
@@ -41,15 +46,21 @@ class Encoding:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        self.codes.add([_encode(self._codec, episode) for episode in self._store.shards[self.done]])
+        shards = self._store.shards[self.done : self.done + _SHARDS_AT_ONCE]
+        for codes in self._workers.map([partial(_encode_shard, shard) for shard in shards]):
+            self.codes.add(codes)
         return {}
 
 
+def _encode_shard(episodes: list[Episode], pool: EnvPool, shipment: Shipment) -> list[Episode]:
+    return [_encode(shipment.bundle, episode) for episode in episodes]
+
+
 @torch.inference_mode()
-def _encode(codec: Codec, episode: Episode) -> Episode:
-    parts = [
-        codec.encode({key: torch.tensor(v[first : first + _FRAMES_AT_ONCE]) for key, v in episode.obs.items()})
-        for first in range(0, len(episode) + 1, _FRAMES_AT_ONCE)
-    ]
-    mean, std = (torch.cat(pieces).numpy() for pieces in zip(*parts, strict=True))
+def _encode(bundle: Bundle, episode: Episode) -> Episode:
+    parts = []
+    for first in range(0, len(episode) + 1, _FRAMES_AT_ONCE):
+        frames = {key: values[first : first + _FRAMES_AT_ONCE] for key, values in episode.obs.items()}
+        parts.append(bundle.codec.encode({key: torch.tensor(v, device=bundle.device) for key, v in frames.items()}))
+    mean, std = (torch.cat(pieces).cpu().numpy() for pieces in zip(*parts, strict=True))
     return replace(episode, obs={"mean": mean, "std": std})

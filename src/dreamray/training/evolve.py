@@ -6,19 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
-from dreamray.core.protocols import State
+from dreamray.agents.config import CmaConfig
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.training.learner import Metrics
 from dreamray.training.search import Search
-from dreamray.training.starts import replayed_states
 from dreamray.training.tasks import DreamTask, RealTask, TaskMaker, score_population
 from dreamray.training.workers import Shipment, Workers
 
-_START_STATES = 4096
 # The result is a running average of the search's mean, over about this share of the generations.
 _AVERAGED_SHARE = 0.15
 
@@ -26,16 +22,19 @@ _AVERAGED_SHARE = 0.15
 class Evolution:
     """One step is one generation. The bundle's controller is the start, and `weights` is the result."""
 
-    def __init__(self, bundle: Bundle, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int) -> None:
+    def __init__(
+        self, shipment: Shipment, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int
+    ) -> None:
+        bundle = shipment.bundle
+        assert isinstance(bundle.blueprint.controller, CmaConfig)
         self._blueprint, self._config = bundle.blueprint, bundle.blueprint.controller
         self._workers, self._allowance, self._seed = workers, allowance, seed
-        self._horizon = min(self._blueprint.dream.horizon, int(bundle.episode_steps))
+        self._horizon = bundle.training_horizon
         self._shortest_useful = self._blueprint.env.action_repeat * min(len(episode) for episode in codes)
         self.total, self.done, self.steps = self._config.generations, 0, 0
         self.weights = bundle.controller.weights.clone()
         self._search = Search(self.weights.numpy(), self._config, seed)
-        starts = _start_states(bundle, codes, np.random.default_rng(seed))
-        workers.broadcast(Shipment(bundle, starts if self._config.arena == "dream" else None))
+        workers.broadcast(shipment)
 
     @property
     def finished(self) -> bool:
@@ -69,22 +68,10 @@ class Evolution:
     def _score(self, candidates: np.ndarray, seeds: list[int]) -> np.ndarray:
         make_task: TaskMaker
         if self._config.arena == "dream":
-            rows, make_task = self._config.task_rows, partial(DreamTask, horizon=self._horizon)
+            rows = self._config.task_rows if self._workers.device == "cpu" else self._config.gpu_task_rows
+            make_task = partial(DreamTask, horizon=self._horizon)
         else:
             rows, make_task = (self._blueprint.env.batch, partial(RealTask, allowance=self._episode_allowance()))
         played = score_population(self._workers, make_task, rows, candidates, seeds)
         self.steps += played.steps
         return played.returns
-
-
-def _start_states(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator) -> State:
-    """Also sets the scale of the controller's inputs, from states along the stored episodes."""
-    dynamics, blueprint = bundle.dynamics, bundle.blueprint
-    positions = Sampler(codes.episodes).positions(_START_STATES, rng)
-    states = replayed_states(dynamics, codes, positions, memory_steps=2 * blueprint.dynamics.window)
-    bundle.controller.calibrate(dynamics.features(states))
-    fresh = round(_START_STATES * (1 - blueprint.dream.replayed_starts))
-    firsts = dynamics.start(bundle.first_codes[torch.arange(fresh) % len(bundle.first_codes)])
-    for key, value in firsts.items():
-        states[key][:fresh] = value
-    return states

@@ -1,100 +1,177 @@
-"""Fitting a model by gradient descent, in seeded blocks that can be resumed."""
+"""Fitting a model by gradient descent, in seeded blocks that can be resumed and can run on another machine."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dreamray.agents.bundle import Bundle
+from dreamray.core.devices import moved
 from dreamray.core.errors import RunError
 from dreamray.core.seeds import derive_seed
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
+from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
+from dreamray.training.workers import Shipment, Workers
 
 _BLOCK_UPDATES = 50
+# A block's batches are in memory together.
+_BLOCK_BYTES = 2**26
 _WARM_UP_UPDATES = 50
 _HELD_OUT_BATCHES = 2
 _MAX_GRADIENT_NORM = 5.0
+_GRADIENT = "gradient of the"
 
-# Draws a batch and returns its weighted loss terms by name.
-Loss = Callable[[Sampler, np.random.Generator], dict[str, Tensor]]
+# Draws a batch, as the arguments of the model's `loss`.
+Draw = Callable[[Sampler, np.random.Generator], tuple[Any, ...]]
+
+
+class _Updated(NamedTuple):
+    weights: dict[str, Tensor]
+    moments: dict[str, Tensor]
+    terms: dict[str, list[float]]  # one value an update
+    held_out_terms: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A task that carries all its state, so a worker needs no disk and losing one costs only the block."""
+
+    name: str
+    weights: dict[str, Tensor]
+    moments: dict[str, Tensor]
+    batches: list[tuple[Any, ...]]
+    held_out: list[tuple[Any, ...]]
+    rates: list[float]
+    weight_decay: float
+    mixed_precision: bool
+    seed: int
+
+    def __call__(self, pool: EnvPool, shipment: Shipment) -> _Updated:
+        model, device = getattr(shipment.bundle, self.name), shipment.bundle.device
+        model.load_state_dict(self.weights)
+        parameters, on_gpu = list(model.parameters()), device.type == "cuda"
+        optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=self.weight_decay, fused=True)
+        load_moments(optimizer, self.moments)
+
+        def loss(batch: tuple[Any, ...]) -> dict[str, Tensor]:
+            with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu and self.mixed_precision):
+                return model.loss(*batch)
+
+        def update(batch: tuple[Any, ...], rate: float) -> dict[str, Tensor]:
+            optimizer.param_groups[0]["lr"] = rate
+            terms = loss(batch)
+            optimizer.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            norm = nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM, foreach=True)
+            optimizer.step()
+            return {name: value.detach() for name, value in terms.items()} | {_GRADIENT: norm}
+
+        repeatable = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
+        with torch.random.fork_rng(devices=[device] if on_gpu else []), repeatable, torch.enable_grad():
+            (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(self.seed)
+            model.train()
+            terms = _by_name(list(map(update, moved(self.batches, device), self.rates)))
+            model.eval()
+            with torch.no_grad():
+                held_out_terms = _by_name(list(map(loss, moved(self.held_out, device))))
+        return _Updated(moved(model.state_dict(), "cpu"), moments_of(optimizer), terms, held_out_terms)
 
 
 @dataclass
 class ModelFit:
-    """AdamW with a warm-up and a cosine decay to zero. `name` is the model's section in the config."""
+    """AdamW with a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
 
     name: str
-    model: nn.Module
-    loss: Loss
+    bundle: Bundle
+    workers: Workers
+    draw: Draw
     store: EpisodeStore
     total: int
     learning_rate: float
     weight_decay: float
+    mixed_precision: bool
     seed: int
 
     def __post_init__(self) -> None:
         self.done = 0
+        self._model: nn.Module = getattr(self.bundle, self.name)
         self._training, self._held_out = Sampler.split(self.store.episodes)
-        self._parameters = list(self.model.parameters())
-        self._optimizer = torch.optim.AdamW(
-            self._parameters, betas=(0.9, 0.99), weight_decay=self.weight_decay, fused=True
-        )
+        self._moments: dict[str, Tensor] = {}
+        self.workers.broadcast(Shipment(self.bundle))
 
     @property
     def finished(self) -> bool:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        seed = derive_seed(self.seed, self.done)
-        rng = np.random.default_rng(seed)
-        metrics: Metrics = defaultdict(float)
-        updates = min(_BLOCK_UPDATES, self.total - self.done)
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            self.model.train()
-            for _ in range(updates):
-                for term, value in self._update(rng).items():
-                    metrics[term] += value.item() / updates
-            self.model.eval()
-            if self._held_out:
-                with torch.no_grad():
-                    for _ in range(_HELD_OUT_BATCHES):
-                        for term, value in self.loss(self._held_out, rng).items():
-                            metrics[f"held_out_{term}"] += value.item() / _HELD_OUT_BATCHES
-        return dict(metrics)
+        [updated] = self.workers.map([self._next_block()])
+        for update, values in enumerate(zip(*updated.terms.values(), strict=True), self.done):
+            for term, value in zip(updated.terms, values, strict=True):
+                if not math.isfinite(value):
+                    raise RunError(
+                        f"{self.name}: the {term} loss is {value} at update {update}; check the env for huge "
+                        f"values, or train into a new folder with a lower {self.name}.learning_rate"
+                    )
+        self._model.load_state_dict(updated.weights)
+        self._moments = updated.moments
+        self.done += len(updated.terms.pop(_GRADIENT))
+        terms = updated.terms | {f"held_out_{term}": values for term, values in updated.held_out_terms.items()}
+        return {term: sum(values) / len(values) for term, values in terms.items()}
 
     def save(self) -> dict[str, Tensor]:
-        moments = self._optimizer.state_dict()["state"]
-        flat = {f"{index}.{name}": value for index, state in moments.items() for name, value in state.items()}
-        return {"done": torch.tensor(self.done), **flat}
+        return {"done": torch.tensor(self.done), **self._moments}
 
     def load(self, saved: dict[str, Tensor]) -> None:
-        self.done = int(saved["done"])
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key in saved.keys() - {"done"}:
-            index, name = key.split(".")
-            moments[int(index)][name] = saved[key].clone()
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
+        self._moments = dict(saved)
+        self.done = int(self._moments.pop("done"))
 
-    def _update(self, rng: np.random.Generator) -> dict[str, Tensor]:
-        warm_up = min(1.0, (self.done + 1) / _WARM_UP_UPDATES)
-        decay = 0.5 + 0.5 * math.cos(math.pi * self.done / self.total)
-        self._optimizer.param_groups[0]["lr"] = self.learning_rate * warm_up * decay
-        terms = self.loss(self._training, rng)
-        self._optimizer.zero_grad()
-        torch.stack(list(terms.values())).sum().backward()
-        norm = nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
-        for term, value in {**terms, "gradient of the": norm}.items():
-            if not math.isfinite(value.item()):
-                raise RunError(
-                    f"{self.name}: the {term} loss is {value.item()} at update {self.done}; check the env for huge "
-                    f"values, or train into a new folder with a lower {self.name}.learning_rate"
-                )
-        self._optimizer.step()
-        self.done += 1
-        return terms
+    def _next_block(self) -> _Block:
+        seed = derive_seed(self.seed, self.done)
+        rng = np.random.default_rng(seed)
+        batches = [self.draw(self._training, rng)]
+        count = min(_BLOCK_UPDATES, self.total - self.done, _BLOCK_BYTES // _bytes(batches[0][0]))
+        batches += [self.draw(self._training, rng) for _ in range(count - 1)]
+        return _Block(
+            name=self.name,
+            weights=self._model.state_dict(),
+            moments=self._moments,
+            batches=batches,
+            held_out=[self.draw(self._held_out, rng) for _ in range(_HELD_OUT_BATCHES)] if self._held_out else [],
+            rates=[self._rate(self.done + number) for number in range(len(batches))],
+            weight_decay=self.weight_decay,
+            mixed_precision=self.mixed_precision,
+            seed=seed,
+        )
+
+    def _rate(self, update: int) -> float:
+        warm_up = min(1.0, (update + 1) / _WARM_UP_UPDATES)
+        return self.learning_rate * warm_up * (0.5 + 0.5 * math.cos(math.pi * update / self.total))
+
+
+def _bytes(inputs: Tensor | dict[str, Tensor]) -> int:
+    return inputs.nbytes if isinstance(inputs, Tensor) else sum(map(_bytes, inputs.values()))
+
+
+def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, list[float]]:
+    """Read once a block, since each read makes the CPU wait for a GPU."""
+    return {name: torch.stack([row[name] for row in rows]).tolist() for name in (rows[0] if rows else ())}
+
+
+def moments_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    states = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value.cpu() for index, state in states.items() for name, value in state.items()}
+
+
+def load_moments(optimizer: torch.optim.Optimizer, moments: dict[str, Tensor]) -> None:
+    states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in moments.items():
+        index, name = key.split(".")
+        states[int(index)][name] = value.clone()
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": states})

@@ -3,11 +3,26 @@
 import numpy as np
 import torch
 
+from dreamray.agents.bundle import Bundle
 from dreamray.core.protocols import Dynamics, State, select_rows
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 
+_START_STATES = 4096
 _ROWS_AT_ONCE = 512
+
+
+def training_starts(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator) -> State:
+    """Also sets the scale of the controller's inputs, from states along the stored episodes."""
+    dynamics, blueprint = bundle.dynamics, bundle.blueprint
+    positions = Sampler(codes.episodes).positions(_START_STATES, rng)
+    states = replayed_states(dynamics, codes, positions, memory_steps=2 * blueprint.dynamics.window)
+    bundle.controller.calibrate(dynamics.features(states))
+    fresh = round(_START_STATES * (1 - blueprint.dream.replayed_starts))
+    firsts = dynamics.start(bundle.first_codes[torch.arange(fresh) % len(bundle.first_codes)])
+    for key, value in firsts.items():
+        states[key][:fresh] = value
+    return states
 
 
 def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, memory_steps: int) -> State:

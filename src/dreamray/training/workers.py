@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from dreamray.agents.bundle import Bundle
+from dreamray.core.devices import moved
 from dreamray.core.protocols import State
 from dreamray.core.threads import torch_threads
 from dreamray.envs.making import EnvMaker
@@ -26,6 +27,8 @@ Task = Callable[[EnvPool, Shipment], Result]
 
 
 class Workers(Protocol):
+    device: str
+
     def broadcast(self, shipment: Shipment) -> None: ...
 
     def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
@@ -35,17 +38,20 @@ class Workers(Protocol):
 
 
 class InProcessWorkers:
-    def __init__(self, maker: EnvMaker, disposable: bool = False) -> None:
+    """Tasks find the shipment on `device`, and give their results on the CPU."""
+
+    def __init__(self, maker: EnvMaker, disposable: bool = False, device: str = "cpu", threads: int = 1) -> None:
+        self.device, self._threads = device, threads
         self._pool = EnvPool(maker, disposable)
         self._shipment: Shipment | None = None
 
     def broadcast(self, shipment: Shipment) -> None:
-        self._shipment = shipment
+        self._shipment = Shipment(shipment.bundle.on(self.device), moved(shipment.starts, self.device))
 
     def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         assert self._shipment is not None
         for task in tasks:
-            with torch_threads(1):
+            with torch_threads(self._threads):
                 result = task(self._pool, self._shipment)
             yield result
 

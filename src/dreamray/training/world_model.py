@@ -1,5 +1,7 @@
 """Preparing the fits of V and of M."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from dreamray.core.protocols import Gaussian
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.training.fit import ModelFit
+from dreamray.training.workers import Workers
 
 _CALIBRATION_FRAMES = 2048
 _CALIBRATION_STEPS = 8192
@@ -18,7 +21,7 @@ _FIRST_CODES = 256
 _LATER_RATE = 0.5
 
 
-def codec_fit(bundle: Bundle, store: EpisodeStore, first_round: bool, seed: int) -> ModelFit | None:
+def codec_fit(bundle: Bundle, store: EpisodeStore, workers: Workers, first_round: bool, seed: int) -> ModelFit | None:
     """None if there is nothing to learn. Scales are fixed in the first round, since M is built on them."""
     codec, config = bundle.codec, bundle.blueprint.codec
     if first_round:
@@ -27,35 +30,39 @@ def codec_fit(bundle: Bundle, store: EpisodeStore, first_round: bool, seed: int)
         return None
     return ModelFit(
         name="codec",
-        model=codec,
-        loss=lambda sampler, rng: codec.loss(sampler.frames(config.batch, rng)),
+        bundle=bundle,
+        workers=workers,
+        draw=lambda sampler, rng: (sampler.frames(config.batch, rng),),
         store=store,
         total=config.updates if first_round else config.later_updates,
         learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
         weight_decay=0.0,
+        mixed_precision=config.mixed_precision,
         seed=seed,
     )
 
 
-def dynamics_fit(bundle: Bundle, codes: EpisodeStore, first_round: bool, seed: int) -> ModelFit:
+def dynamics_fit(bundle: Bundle, codes: EpisodeStore, workers: Workers, first_round: bool, seed: int) -> ModelFit:
     dynamics, config = bundle.dynamics, bundle.blueprint.dynamics
     if first_round:
         batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
         dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), config.code_noise), batch)
     _fit_dream_to_data(bundle, codes)
 
-    def loss(sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    def draw(sampler: Sampler, rng: np.random.Generator) -> tuple[Tensor, Batch]:
         batch = sampler.sample(config.batch, config.window, rng)
-        return dynamics.loss(_draw_codes(batch, rng, config.code_noise), batch)
+        return _draw_codes(batch, rng, config.code_noise), replace(batch, obs={})
 
     return ModelFit(
         name="dynamics",
-        model=dynamics,
-        loss=loss,
+        bundle=bundle,
+        workers=workers,
+        draw=draw,
         store=codes,
         total=config.updates if first_round else config.later_updates,
         learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
         weight_decay=config.weight_decay,
+        mixed_precision=config.mixed_precision and codes.spec.all_images,
         seed=seed,
     )
 

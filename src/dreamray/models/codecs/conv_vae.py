@@ -82,11 +82,11 @@ class ConvVae(nn.Module):
 
     def _posterior(self, image: Tensor) -> Gaussian:
         # Centred pixels are small; the gain and the offset let the code carry signal from the first update.
-        mean, log_std = self.encoder(8 * image.permute(0, 3, 1, 2)).chunk(2, dim=1)
+        mean, log_std = self.encoder(8 * image.permute(0, 3, 1, 2)).float().chunk(2, dim=1)
         return Gaussian(mean, (log_std - 2).clamp(-8, 2).exp())
 
     def _reconstruct(self, code: Tensor) -> Tensor:
-        return self.decoder(code).permute(0, 2, 3, 1) * 0.25
+        return self.decoder(code).float().permute(0, 2, 3, 1) * 0.25
 
 
 def _colour_bins(obs: Tensor) -> Tensor:

@@ -166,20 +166,21 @@ class MdnRnn(nn.Module):
     @torch.no_grad()
     def _pack(self, precision: Precision) -> _Products:
         hidden, lstm = self.config.hidden, self.lstm.state_dict()
-        unit_range = torch.tensor([[-1.0], [1.0]])
+        tensor = self.code_range.new_tensor  # on the model's device
+        unit_range = tensor([[-1.0], [1.0]])
         action_size = self.lstm.input_size - self.mixture.size
         input_range = torch.cat([self.code_range, unit_range.expand(2, action_size + hidden)], dim=1)
-        output_range = unit_range if self.head is None else torch.tensor([[0.0], [6.0]])
+        output_range = unit_range if self.head is None else tensor([[0.0], [6.0]])
 
         def pack(weight: Tensor, bias: Tensor, bounds: Tensor, precision: Precision = precision) -> Product:
             low, high = bounds.expand(2, weight.shape[1])
             return make_product(weight, bias, low, high, precision)
 
-        doubled_candidate = torch.tensor([1.0, 1.0, 2.0, 1.0]).repeat_interleave(hidden)
+        doubled_candidate = tensor([1.0, 1.0, 2.0, 1.0]).repeat_interleave(hidden)
         gate_weight = torch.cat([lstm["weight_ih_l0"], lstm["weight_hh_l0"]], dim=1)
         gate_bias = lstm["bias_ih_l0"] + lstm["bias_hh_l0"]
-        outcome_scale = torch.tensor([float(self.reward_scale), 1.0])
-        outcome_shift = torch.tensor([float(self.reward_centre), 0.0])
+        outcome_scale = tensor([float(self.reward_scale), 1.0])
+        outcome_shift = tensor([float(self.reward_centre), 0.0])
         return _Products(
             gates=pack(gate_weight * doubled_candidate[:, None], gate_bias * doubled_candidate, input_range),
             head=None if self.head is None else pack(self.head.weight, self.head.bias, input_range),

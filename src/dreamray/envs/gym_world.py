@@ -1,4 +1,4 @@
-"""The dream behind gymnasium's interfaces."""
+"""A World, such as the dream, behind gymnasium's interfaces."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,26 +10,26 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from dreamray.core.protocols import State
+from dreamray.core.protocols import State, World
+from dreamray.core.seeds import FIRST_TRAINING_SEED
 from dreamray.core.spaces import SpaceSpec
 from dreamray.envs.actions import Actions
-from dreamray.envs.dream import Dream
 from dreamray.envs.spaces import to_space
 
 
 @dataclass(frozen=True)
-class DreamView:
-    """How dream states are shown: as a batch of observations from `space`, and as RGB pictures."""
+class WorldView:
+    """How states are shown: as a batch of observations from `space`, and as RGB pictures."""
 
     space: gym.Space
     observe: Callable[[State], Any]
     draw: Callable[[State], np.ndarray] | None = None
 
 
-class DreamVectorEnv(VectorEnv):
+class WorldVectorEnv(VectorEnv):
     """One forward pass a step. A finished row resets on its next step, which ignores that row's action."""
 
-    def __init__(self, dream: Dream, view: DreamView, action: SpaceSpec, num_envs: int) -> None:
+    def __init__(self, world: World, view: WorldView, action: SpaceSpec, num_envs: int) -> None:
         self.num_envs = num_envs
         self.render_mode = "rgb_array" if view.draw else None
         self.metadata = {
@@ -40,7 +40,8 @@ class DreamVectorEnv(VectorEnv):
         self.single_observation_space, self.single_action_space = view.space, to_space(action)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._dream, self._view, self._actions = dream, view, Actions(action)
+        self.on_close: Callable[[], None] = lambda: None
+        self.world, self._view, self._actions = world, view, Actions(action)
         self._state: State = {}
         self._finished = np.zeros(num_envs, bool)
 
@@ -56,13 +57,13 @@ class DreamVectorEnv(VectorEnv):
         if not self._state:
             raise gym.error.ResetNeeded("call reset before step")
         action = torch.from_numpy(self._actions.to_model(actions, self.num_envs))
-        self._state, reward, p_end = self._dream.step(self._state, action)
+        self._state, reward, p_end = self.world.step(self._state, action)
         live = ~self._finished
         if not live.all():
             for key, value in self._fresh(int(self._finished.sum())).items():
                 self._state[key][torch.from_numpy(self._finished)] = value
         terminated = live & (p_end.numpy() > 0)
-        truncated = self._dream.stopped(self._state).numpy() & ~terminated
+        truncated = self.world.stopped(self._state).numpy() & ~terminated
         self._finished = terminated | truncated
         rewards = np.where(live, reward.numpy().astype(np.float64), 0.0)
         return self._view.observe(self._state), rewards, terminated, truncated, {}
@@ -71,15 +72,18 @@ class DreamVectorEnv(VectorEnv):
     def render(self) -> tuple[Any, ...] | None:
         return tuple(self._view.draw(self._state)) if self._view.draw else None
 
+    def close_extras(self, **kwargs: Any) -> None:
+        self.on_close()
+
     def _fresh(self, rows: int) -> State:
-        return self._dream.reset(self.np_random.integers(2**62, size=rows).tolist())
+        return self.world.reset(self.np_random.integers(FIRST_TRAINING_SEED, 2 * FIRST_TRAINING_SEED, rows).tolist())
 
 
-class DreamEnv(gym.Env):
-    """One row of a vector dream."""
+class WorldEnv(gym.Env):
+    """One row of a vector env."""
 
-    def __init__(self, dream: Dream, view: DreamView, action: SpaceSpec) -> None:
-        self._row = row = DreamVectorEnv(dream, view, action, num_envs=1)
+    def __init__(self, world: World, view: WorldView, action: SpaceSpec) -> None:
+        self._row = row = WorldVectorEnv(world, view, action, num_envs=1)
         self.observation_space, self.action_space = row.single_observation_space, row.single_action_space
         self.render_mode = row.render_mode
         self.metadata = {key: row.metadata[key] for key in ("render_modes", "render_fps")}

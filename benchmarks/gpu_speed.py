@@ -1,0 +1,97 @@
+"""The dream and the fits of V and M on a GPU, beside the same machine's CPU. It needs no Ray."""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from dream_speed import EPISODES, SIZES, make_bundle
+
+from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.agents.policies import Population
+from dreamray.agents.rollout import rollout
+from dreamray.core.episode import Episode
+from dreamray.core.threads import torch_threads
+from dreamray.data.store import EpisodeStore
+from dreamray.envs.making import EnvMaker
+from dreamray.pipeline.sources import special_defaults
+from dreamray.training.codes import Encoding
+from dreamray.training.workers import InProcessWorkers
+from dreamray.training.world_model import codec_fit, dynamics_fit
+
+HORIZON = 80
+
+
+def rate(work: Callable[[], int], repeats: int) -> int:
+    """The median a second, after one turn to warm up. Every `work` waits for its results."""
+    rates = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        rates.append(work() / (time.perf_counter() - began))
+    return round(statistics.median(rates[1:]))
+
+
+def dream_rates(repeats: int) -> dict[str, int]:
+    bundle = make_bundle(*SIZES["paper"])
+
+    def generation(bundle: Bundle, candidates: int, graph: bool) -> int:
+        policy = Population(bundle, 0.1 * torch.randn(candidates, len(bundle.controller.weights)))
+        return rollout(bundle.dream(horizon=HORIZON), policy, list(range(EPISODES)) * candidates, graph).steps
+
+    with torch_threads(1):
+        rates = {f"dream, one CPU thread, {bundle.dynamics.precision}": rate(partial(generation, bundle, 32, False), 1)}
+    on_gpu = bundle.on("cuda")
+    for candidates in (64, 1024):
+        for on_gpu.dynamics.precision, graph in [("fp32", False), ("fp32", True), ("bf16", True)]:
+            name = f"dream, {candidates * EPISODES} rows, {on_gpu.dynamics.precision}, {'graph' if graph else 'eager'}"
+            rates[name] = rate(partial(generation, on_gpu, candidates, graph), repeats)
+    return rates
+
+
+def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
+    """Updates a second at the default sizes for images, drawing and moving the batches included."""
+    paper, rng, rates = make_bundle(*SIZES["paper"]).blueprint, np.random.default_rng(0), {}
+    store = EpisodeStore(folder / "episodes", paper.spec)
+    for _ in range(8):
+        frames = rng.integers(256, size=(501, 64, 64, 3), dtype=np.uint8)
+        store.add(
+            [Episode({"obs": frames}, rng.random((500, 3), np.float32), rng.random(500, np.float32), "terminated")]
+        )
+    sides = {"two CPU threads": ("cpu", False), "GPU, fp32": ("cuda", False), "GPU, mixed": ("cuda", True)}
+    for side, (device, mixed) in sides.items():
+        dynamics = special_defaults()["images"]["dynamics"] | {"mixed_precision": mixed}
+        bundle = Bundle(Blueprint(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
+        workers = InProcessWorkers(EnvMaker(paper.env, None), device=device, threads=2)
+        rates[f"V, {side}"] = rate(partial(block, codec_fit(bundle, store, workers, True, 0)), repeats)
+        encoding = Encoding(bundle, store, workers, folder / "codes")
+        while not encoding.finished:
+            encoding.step()
+        rates[f"M, {side}"] = rate(partial(block, dynamics_fit(bundle, encoding.codes, workers, True, 0)), repeats)
+    return rates
+
+
+def block(fit) -> int:
+    before = fit.done
+    fit.step()
+    return fit.done - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, torch_threads(2):
+        rates = dream_rates(arguments.repeats) | fit_rates(Path(folder), arguments.repeats)
+    figures = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, **rates}
+    print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
+
+
+if __name__ == "__main__":
+    main()

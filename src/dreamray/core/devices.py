@@ -1,0 +1,54 @@
+"""Moving work to a GPU, and replaying it there without Python's overhead."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Value = TypeVar("Value")
+
+
+def moved(value: Value, device: torch.device | str) -> Value:
+    """The same nest of dicts, lists, tuples and dataclasses, with its tensors on `device`."""
+    nest: Any = value
+    if isinstance(nest, Tensor):
+        nest = nest.to(device)
+    elif isinstance(nest, dict):
+        nest = {key: moved(inner, device) for key, inner in nest.items()}
+    elif isinstance(nest, list | tuple):
+        nest = type(nest)(moved(inner, device) for inner in nest)
+    elif dataclasses.is_dataclass(value):
+        nest = dataclasses.replace(nest, **moved(vars(nest), device))
+    return nest
+
+
+@cache
+class _Recorder:
+    """All graphs of a process share one stream and one memory pool, so recording another allocates nothing."""
+
+    def __init__(self) -> None:
+        self.stream = torch.cuda.Stream()
+        self.last: torch.cuda.CUDAGraph | None = None  # a pool lives as long as one of its graphs
+
+
+def run_and_record(work: Callable[[], None]) -> Callable[[], None]:
+    """Run `work` once, and return a CUDA graph that does it again. Only the newest graph may be replayed.
+
+    `work` must write its results into tensors that exist already, and never wait for the GPU.
+    """
+    recorder, graph = _Recorder(), torch.cuda.CUDAGraph()
+    recorder.stream.wait_stream(torch.cuda.current_stream())
+    # Not `torch.cuda.graph`, which empties the allocator's cache each time.
+    with torch.cuda.stream(recorder.stream):
+        work()
+        graph.capture_begin(recorder.last.pool() if recorder.last else None, capture_error_mode="thread_local")
+        try:
+            work()
+        finally:
+            graph.capture_end()
+    torch.cuda.current_stream().wait_stream(recorder.stream)
+    recorder.last = graph
+    return graph.replay

@@ -1,0 +1,104 @@
+"""Choosing where a run's work is done. Nothing starts before it is needed, so a finished run starts no Ray."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from dreamray.core.errors import InputError
+from dreamray.core.threads import core_count
+from dreamray.envs.making import EnvMaker
+from dreamray.envs.travel import Surroundings
+from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.display import Display
+from dreamray.training.workers import InProcessWorkers, Shipment, Workers
+
+if TYPE_CHECKING:
+    from dreamray.platform.ray_workers import RayWorkers
+    from dreamray.platform.rllib import RllibLearner
+
+GPU = "cuda"
+
+
+class Crew(contextlib.ExitStack):
+    """A `disposable` process is one that gets restarted, so it may exit when its env hangs."""
+
+    def __init__(self, config: RunConfig, display: Display, disposable: bool = False) -> None:
+        super().__init__()
+        self._config, self._say, self._disposable = config, display.say, disposable
+        self._maker = EnvMaker.find(config.env)
+
+    def start(self) -> None:
+        """Refuse now what would be refused later."""
+        _ = self.collectors, self._gpus
+
+    @cached_property
+    def collectors(self) -> Workers:
+        if self._config.workers == 0:
+            return self.enter_context(contextlib.closing(InProcessWorkers(self._maker, self._disposable)))
+        return self._cpu_actors
+
+    @property
+    def dreamers(self) -> Workers:
+        return self._gpus or self.collectors
+
+    @cached_property
+    def fitter(self) -> Workers:
+        return self._gpus or InProcessWorkers(self._maker, threads=self._config.threads)
+
+    @contextlib.contextmanager
+    def rllib(
+        self, shipment: Shipment, carried: dict[str, Tensor], allowance: int | None, seed: int
+    ) -> Iterator["RllibLearner"]:
+        from dreamray.platform.rllib import RllibLearner, keeping_global_random_state
+
+        def runners() -> int:
+            if self._config.workers == 0:
+                return 0
+            self._cpu_actors.close()  # RLlib's own actors take their CPUs
+            return self._cpu_actors.most
+
+        # With no runners too: RLlib might start a Ray itself, and that one would not be private.
+        learner = RllibLearner(shipment, carried, self._surroundings, runners, allowance, seed, self._say)
+        with keeping_global_random_state(), contextlib.closing(learner):
+            yield learner
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        """Connects to Ray."""
+        from dreamray.platform.session import ray_session
+
+        is_private = self.enter_context(ray_session(self._config.workers or core_count(), self._config.ray_address))
+        return Surroundings.gather([self._maker], with_files=not is_private, say=self._say)
+
+    @cached_property
+    def _cpu_actors(self) -> "RayWorkers":
+        from dreamray.platform.capacity import require
+        from dreamray.platform.ray_workers import RayWorkers
+
+        surroundings, count = self._surroundings, self._config.workers
+        if count:
+            require("CPU", count, f"workers={count}", "lower workers, or leave it out to use the CPUs that there are")
+        return self.enter_context(contextlib.closing(RayWorkers(self._config.env, surroundings, count, self._say)))
+
+    @cached_property
+    def _gpus(self) -> Workers | None:
+        config = self._config
+        if config.workers == 0:
+            if config.device == "cuda" and not torch.cuda.is_available():
+                raise InputError("device=cuda needs 1 GPU and torch sees 0; set device=cpu or auto")
+            if config.device == "cpu" or not torch.cuda.is_available():
+                return None
+            return InProcessWorkers(self._maker, device=GPU)
+        from dreamray.platform import capacity
+        from dreamray.platform.ray_workers import RayWorkers
+
+        surroundings = self._surroundings
+        if not capacity.has_usable_gpus(config.device, config.gpus, self._say):
+            return None
+        actors = RayWorkers(config.env, surroundings, math.ceil(config.gpus), self._say, min(1, config.gpus), GPU)
+        return self.enter_context(contextlib.closing(actors))

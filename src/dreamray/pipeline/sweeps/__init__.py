@@ -1,0 +1,1 @@
+"""Sweeps: many runs as trials of Ray Tune."""

@@ -1,0 +1,321 @@
+"""Training the controller with RLlib."""
+
+import contextlib
+import logging
+import math
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import ray
+import torch
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers.vector import TransformReward
+from ray.exceptions import RayError, RayTaskError
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from torch import Tensor
+
+from dreamray.agents.arenas import PerceivedWorld, arena
+from dreamray.agents.config import RllibConfig
+from dreamray.core.errors import InputError, RunError, describe, did_you_mean
+from dreamray.core.protocols import World
+from dreamray.core.seeds import training_seed
+from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.envs.making import EnvMaker
+from dreamray.envs.pool import EnvPool
+from dreamray.envs.travel import Surroundings
+from dreamray.platform import capacity
+from dreamray.platform.ray_workers import hide_gpus
+from dreamray.platform.session import silenced
+from dreamray.training.fit import load_moments, moments_of
+from dreamray.training.learner import Metrics
+from dreamray.training.workers import Shipment
+
+_CONFIGS = {"ppo": PPOConfig, "sac": SACConfig, "appo": APPOConfig}
+# The agent file could not reproduce a policy trained with other values of these, or the run sets them itself.
+_OWN_OPTIONS = {
+    **dict.fromkeys(["model", "model_config", "_model_config", "rl_module_spec"], "set controller.layers"),
+    **dict.fromkeys(
+        [
+            *("num_env_runners", "num_workers", "num_cpus_per_env_runner", "num_gpus_per_env_runner", "num_learners"),
+            *("custom_resources_per_env_runner", "num_aggregator_actors_per_learner"),
+        ],
+        "set workers",
+    ),
+    **dict.fromkeys(["evaluation_interval", "evaluation_num_env_runners"], "set evaluation.selection_episodes"),
+    **dict.fromkeys(["env", "env_config", "observation_space", "action_space"], "set env"),
+    "num_envs_per_env_runner": "set controller.envs",
+    "seed": "set seed",
+    **dict.fromkeys(
+        [
+            *("gym_env_vectorize_mode", "observation_filter", "batch_mode", "framework", "framework_str"),
+            *("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2", "restart_failed_env_runners"),
+        ],
+        "leave it out",
+    ),
+}
+_MIN_ROWS_A_RUNNER = 8
+_LOSSES_SHOWN = ("policy_loss", "vf_loss", "qf_loss", "entropy")
+# How long Ray may take to see that the collectors' CPUs are free.
+_SETTLE_SECONDS = 2.0
+
+
+def algorithm_config(controller: RllibConfig) -> AlgorithmConfig:
+    """Refuses options that RLlib would silently ignore or only later stumble on."""
+    config = _CONFIGS[controller.algorithm]()
+    known = {name.rstrip("_") for name in dir(config) if not name.startswith("_") and not _is_method(config, name)}
+    for key in controller.options:
+        if key in _OWN_OPTIONS:
+            raise InputError(f"controller.options.{key} is set by dreamray; {_OWN_OPTIONS[key]}")
+        if key.rstrip("_") not in known:
+            hint = did_you_mean(key, known, "RLlib's AlgorithmConfig lists them")
+            raise InputError(f"{controller.algorithm.upper()} has no option {key!r}; {hint}")
+    config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=list(controller.layers), vf_share_layers=False))
+    # A lost runner is handled by building afresh: RLlib would wait for it even if its node is gone.
+    config.fault_tolerance(restart_failed_env_runners=False, ignore_env_runner_failures=False)
+    config.env_runners(gym_env_vectorize_mode="vector_entry_point", num_env_runners=0)
+    config.learners(num_learners=0, num_aggregator_actors_per_learner=0)
+    config.reporting(min_time_s_per_iteration=0).debugging(log_level="ERROR", log_sys_usage=False)
+    try:
+        config.update_from_dict(dict(controller.options))
+        with silenced():
+            config.copy().environment("CartPole-v1").validate()
+    except Exception as error:
+        raise InputError(f"RLlib refuses controller.options ({describe(error):.300})") from error
+    return config
+
+
+def _is_method(config: AlgorithmConfig, name: str) -> bool:
+    return callable(getattr(type(config), name, None))
+
+
+@dataclass(frozen=True)
+class _ArenaMaker:
+    shipment: Shipment
+    surroundings: Surroundings | None  # None in the driver
+    allowance: int | None
+    reward_unit: float
+
+    def __call__(self, rows: int) -> VectorEnv:
+        bundle, blueprint = self.shipment.bundle, self.shipment.bundle.blueprint
+        if self.surroundings:
+            hide_gpus()
+            logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own calls
+            self.surroundings.enter()
+        world: World
+        if blueprint.controller.arena == "real":
+            pool = EnvPool(EnvMaker.find(blueprint.env), disposable=bool(self.surroundings))
+            world = PerceivedWorld(bundle, pool, self.allowance)
+        else:
+            world = bundle.dream(self.shipment.starts, horizon=bundle.training_horizon, sample_endings=True)
+        envs = arena(bundle, world, rows)
+        if isinstance(world, PerceivedWorld):
+            envs.on_close = pool.close
+        return TransformReward(envs, lambda rewards: rewards / self.reward_unit)
+
+
+class _Arena:
+    """RLlib wants a class, and calls it with one dict."""
+
+    def __new__(cls, options: dict[str, Any]) -> Any:
+        return options["make"]()(options["num_envs"])
+
+
+class RllibLearner:
+    """One step is one RLlib iteration. `weights` is the result, and `carried` lets the next round go on from it.
+
+    `runners` gives the number of env runners to use now; with 0 the envs are stepped in this process.
+    """
+
+    def __init__(
+        self,
+        shipment: Shipment,
+        carried: dict[str, Tensor],
+        surroundings: Surroundings,
+        runners: Callable[[], int],
+        allowance: int | None,
+        seed: int,
+        say: capacity.Say,
+    ) -> None:
+        self._shipment, self._surroundings, self._runners = shipment, surroundings, runners
+        self._allowance, self._seed, self._say = allowance, seed, say
+        bundle = shipment.bundle
+        assert isinstance(bundle.blueprint.controller, RllibConfig)
+        self._controller, self._env = bundle.blueprint.controller, bundle.blueprint.env
+        self._config = algorithm_config(self._controller)
+        self._is_real = self._controller.arena == "real"
+        typical_reward = math.hypot(bundle.dynamics.reward_centre, bundle.dynamics.reward_scale)
+        # A critic learns fastest when values are small, but SAC weighs rewards against entropy.
+        self._reward_unit = typical_reward * (1 if self._controller.algorithm == "sac" else 10)
+        self.total, self.done, self.steps = self._controller.steps, 0, 0
+        self.weights, self.carried = bundle.controller.weights.clone(), carried
+        self._algorithm: Any = None
+        self._ran_dry = False
+
+    @property
+    def finished(self) -> bool:
+        if self._is_real and self._allowance is not None:
+            least = max(self._config.total_train_batch_size, self._config.min_sample_timesteps_per_iteration or 0)
+            if self._ran_dry or self._allowance - self.steps < least * self._env.action_repeat:
+                return True
+        return self.done >= self.total
+
+    def step(self) -> Metrics:
+        failure = BaseException()
+        for attempt in range(self._env.retries + 1):
+            if attempt:
+                self._say(f"RLlib starts again from its last iteration, after {describe(failure):.200}")
+            try:
+                with silenced():
+                    return self._iterate()
+            except Exception as error:  # RLlib raises many kinds
+                failure = error.cause if isinstance(error, RayTaskError) else error
+                self.close()
+                if isinstance(failure, InputError):
+                    raise failure from None
+        raise RunError(f"RLlib failed {self._env.retries + 1} time(s) in a row: {describe(failure):.500}") from failure
+
+    def save(self) -> dict[str, Tensor]:
+        counts = torch.tensor([self.done, self.steps, self._ran_dry])
+        return {"counts": counts, "weights": self.weights, **with_prefix("rllib", self.carried)}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        self.done, self.steps, self._ran_dry = saved["counts"].tolist()
+        self.weights, self.carried = saved["weights"].clone(), under_prefix("rllib", saved)
+
+    def close(self) -> None:
+        algorithm, self._algorithm = self._algorithm, None
+        if algorithm is not None:
+            with silenced(), contextlib.suppress(RayError):
+                algorithm.stop()
+
+    def _iterate(self) -> Metrics:
+        if self._algorithm is None:
+            self._build()
+        report = self._algorithm.train()
+        sampled = int(report.get("num_env_steps_sampled_lifetime", 0))
+        if self._is_real:
+            self._count_real_steps()
+        else:
+            self.steps = self._steps_at_build + sampled
+        self.done = self._done_at_build + sampled
+        if self._is_real and self.finished:  # APPO's runners play on between iterations
+            self._count_real_steps(stop=True)
+        if not self._ran_dry:  # or else it has learned from an env that stood still
+            self._keep(self._on_learner(_state_of))
+        losses = report.get("learners", {}).get(DEFAULT_MODULE_ID, {})
+        returns = report.get("env_runners", {}).get("episode_return_mean", math.nan)
+        metrics = {"return": returns * self._reward_unit} | {name: losses.get(name, math.nan) for name in _LOSSES_SHOWN}
+        return {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
+
+    def _build(self) -> None:
+        runners = self._free_runners()
+        share = None if self._allowance is None else (self._allowance - self.steps) // max(1, runners)
+        maker = _ArenaMaker(self._shipment, self._surroundings if runners else None, share, self._reward_unit)
+        rows = max(1, self._controller.envs // max(1, runners))
+        config = self._config.copy()
+        # In a function, which RLlib's many deep copies of its config leave alone.
+        config.environment(_Arena, env_config={"make": lambda: maker})
+        config.env_runners(
+            num_env_runners=runners, num_envs_per_env_runner=min(rows, self._env.batch) if self._is_real else rows
+        )
+        config.debugging(seed=training_seed(self._seed, self.done))
+        # Or else RLlib leaves a folder in ~/ray_results.
+        self._algorithm = type("Algorithm", (cast(type, config.algo_class),), {"_setup_logdir": _no_logdir})(config)
+        self._done_at_build, self._steps_at_build = self.done, self.steps
+        if carried := self.carried:
+            self._on_learner(lambda learner: _restore(learner, carried))
+            self._algorithm.env_runner_group.sync_weights(
+                from_worker_or_learner_group=self._algorithm.learner_group, inference_only=True
+            )
+
+    def _free_runners(self) -> int:
+        """RLlib would wait in silence for a runner that has no CPU."""
+        wanted = min(self._runners(), max(1, self._controller.envs // (1 if self._is_real else _MIN_ROWS_A_RUNNER)))
+        if not wanted or ray.util.get_current_placement_group():
+            return wanted
+        settled_at, waiting = time.monotonic() + _SETTLE_SECONDS, capacity.Waiting("an env runner", self._say)
+        while (free := int(ray.available_resources().get("CPU", 0))) < wanted:
+            if free and time.monotonic() > settled_at:
+                return free
+            waiting.go_on()
+            time.sleep(0.1)
+        return wanted
+
+    def _count_real_steps(self, stop: bool = False) -> None:
+        def look(runner: Any) -> tuple[int, bool, Exception | None]:
+            world = runner.env.unwrapped.world
+            if stop:
+                world.allowance = 0
+            return world.real_steps, world.ran_dry, world.failure
+
+        group = self._algorithm.env_runner_group
+        answers = group.foreach_env_runner(look, local_env_runner=not group.num_remote_env_runners())
+        steps, ran_dry, failures = zip(*answers, strict=True)
+        self.steps, self._ran_dry = self._steps_at_build + sum(steps), any(ran_dry)
+        if any(failures):
+            raise next(filter(None, failures))
+
+    def _on_learner(self, function: Callable[[Any], Any]) -> Any:
+        return next(iter(self._algorithm.learner_group.foreach_learner(function))).get()
+
+    def _keep(self, state: dict[str, Tensor]) -> None:
+        if not all(value.isfinite().all() for value in state.values()):
+            raise RunError("controller: RLlib's weights are NaN or infinite; lower its learning rate")
+        self.carried = state
+        self.weights = self._shipment.bundle.controller.flatten(policy_layers(under_prefix("module", state)))
+
+
+def policy_layers(module: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """The matrices and biases from observation to action, in the state dict of any of the three default modules."""
+    names = [
+        key.removesuffix("weight")
+        for part in ("encoder.actor_encoder.", "pi_encoder.", "pi.")
+        for key in module
+        if key.startswith(part) and key.endswith(".weight")
+    ]
+    return [(module[f"{name}weight"], module[f"{name}bias"]) for name in names]
+
+
+def _state_of(learner: Any) -> dict[str, Tensor]:
+    """As tensors, since RLlib's own checkpoints are pickles. SAC's temperature is only in its optimizer."""
+    state = with_prefix("module", learner.module[DEFAULT_MODULE_ID].unwrapped().state_dict())
+    for name, optimizer in learner.get_optimizers_for_module(DEFAULT_MODULE_ID):
+        state |= with_prefix(f"moments.{name}", moments_of(optimizer))
+    if hasattr(learner, "curr_log_alpha"):
+        state["log_alpha"] = learner.curr_log_alpha[DEFAULT_MODULE_ID]
+    return {key: value.detach().to("cpu", copy=True) for key, value in state.items()}
+
+
+@torch.no_grad()
+def _restore(learner: Any, state: dict[str, Tensor]) -> None:
+    learner.module[DEFAULT_MODULE_ID].unwrapped().load_state_dict(under_prefix("module", state))
+    for name, optimizer in learner.get_optimizers_for_module(DEFAULT_MODULE_ID):
+        load_moments(optimizer, under_prefix(f"moments.{name}", state))
+    if "log_alpha" in state:
+        learner.curr_log_alpha[DEFAULT_MODULE_ID].copy_(state["log_alpha"])
+
+
+def _no_logdir(algorithm: Any) -> None:
+    algorithm._logdir = ""
+
+
+@contextlib.contextmanager
+def keeping_global_random_state() -> Iterator[None]:
+    """RLlib seeds the global generators of the process that it runs in."""
+    states = random.getstate(), np.random.get_state(), torch.are_deterministic_algorithms_enabled()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.use_deterministic_algorithms(states[2])

@@ -1,0 +1,150 @@
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+import dreamray
+from dreamray.agents.bundle import Bundle
+from dreamray.envs.travel import Surroundings
+from dreamray.pipeline import checkpointing
+from dreamray.pipeline.folder import RunFolder
+from dreamray.platform.rllib import RllibLearner, _state_of
+from dreamray.platform.session import ray_session
+
+from helpers import BEACON, TINY, run_ray_example, toy
+
+WITHOUT_CMA = [word for word in TINY if not word.startswith("controller.")]
+SMALL = {
+    "ppo": {"train_batch_size_per_learner": 128, "minibatch_size": 64},
+    "appo": {
+        "train_batch_size_per_learner": 64,
+        "rollout_fragment_length": 8,
+        "min_sample_timesteps_per_iteration": 128,
+    },
+    "sac": {
+        "min_sample_timesteps_per_iteration": 64,
+        "num_steps_sampled_before_learning_starts": 32,
+        "training_intensity": 8,
+    },
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_ray():
+    with ray_session(cpus=2, address=None):
+        yield
+
+
+def train(source, out, algorithm="ppo", *words, **controller):
+    controller = {
+        "kind": "rllib",
+        "algorithm": algorithm,
+        "steps": 256,
+        "envs": 8,
+        "options": SMALL[algorithm],
+    } | controller
+    return dreamray.train(source, *WITHOUT_CMA, *words, controller=controller, out=out, quiet=True)
+
+
+@pytest.mark.parametrize("algorithm", SMALL)
+@pytest.mark.parametrize("source", ["cartpole", "pendulum"])
+def test_the_agent_file_acts_as_rllibs_own_module_does(tmp_path, monkeypatch, algorithm, source):
+    modules, close = [], RllibLearner.close
+
+    def keep_module_and_close(learner):
+        modules.append(learner._on_learner(lambda inner: inner.module[DEFAULT_MODULE_ID].unwrapped()))
+        # APPO's learner has a thread of its own, which may have gone on.
+        close(learner)
+        modules[0].load_state_dict({key[7:]: v for key, v in learner.carried.items() if key.startswith("module.")})
+
+    monkeypatch.setattr(RllibLearner, "close", keep_module_and_close)
+    controller = Bundle.load(train(source, tmp_path, algorithm, "rounds=1", layers=[7, 5])).controller
+    features = controller.centre + 3 * controller.scale * torch.randn(200, len(controller.centre))
+    [module] = modules
+    logits = module.forward_inference({"obs": controller.standardise(features)})["action_dist_inputs"]
+    # What RLlib draws when it has no doubt left. Its own deterministic action for SAC leaves out the tanh.
+    certain = logits * 1e6 if source == "cartpole" else torch.cat([logits[:, :1], logits[:, 1:] * 0 - 20], dim=1)
+    theirs = module.get_exploration_action_dist_cls().from_logits(certain)
+    ours = controller.act(controller.layers(controller.weights[None]), features[None])
+    if source == "cartpole":
+        assert torch.equal(ours.argmax(1), theirs.sample())
+    else:
+        drawn = torch.stack([theirs.sample() for _ in range(1000)]).mean(0)  # SAC keeps a small spread
+        np.testing.assert_allclose(ours, drawn.clamp(-1, 1), atol=2e-3)
+
+
+def test_ppo_learns_from_pixels_on_env_runners_and_leaves_the_process_as_it_was(tmp_path):
+    before = torch.are_deterministic_algorithms_enabled(), set(Path.home().glob("ray_results/*"))
+    words = [word for word in BEACON if not word.startswith("controller.")]
+    options = {"train_batch_size_per_learner": 512, "minibatch_size": 128, "gamma": 0.5}
+    run = train(toy("Beacon"), tmp_path, "ppo", *words, "workers=2", steps=3000, envs=16, options=options)
+    assert run.result.return_mean > 9.5 and run.result.dream_steps >= 3000
+    assert before == (torch.are_deterministic_algorithms_enabled(), set(Path.home().glob("ray_results/*")))
+    assert Surroundings._entered is None
+
+
+@pytest.mark.parametrize("algorithm", SMALL)
+def test_a_stopped_run_and_the_next_round_go_on_from_the_last_iteration(tmp_path, monkeypatch, algorithm):
+    write, build, saved, built = RunFolder.write_checkpoint, RllibLearner._build, [], []
+
+    def write_and_stop_once(folder, progress, tensors):
+        write(folder, progress, tensors)
+        if "learner.counts" in tensors and not saved:
+            saved.append({key.removeprefix("learner.rllib."): value for key, value in tensors.items()})
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def build_and_look(learner):
+        build(learner)
+        built.append((learner.done, learner.carried, learner._on_learner(_state_of)))
+
+    monkeypatch.setattr(checkpointing, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(RunFolder, "write_checkpoint", write_and_stop_once)
+    monkeypatch.setattr(RllibLearner, "_build", build_and_look)
+    with pytest.raises(dreamray.RunError, match="No space"):
+        train("pendulum", tmp_path, algorithm)
+    assert len(train("pendulum", tmp_path, algorithm).result.rounds) == 2
+    _, (done, _, resumed), (_, carried, next_round) = built
+    assert done > 0 and all(torch.equal(value, saved[0][key]) for key, value in resumed.items())
+    assert carried.keys() == next_round.keys() and all(torch.equal(carried[key], next_round[key]) for key in carried)
+    assert any("exp_avg" in key for key in carried)
+
+
+@pytest.mark.parametrize(("algorithm", "workers"), [("ppo", 0), ("sac", 0), ("appo", 2)])
+def test_the_real_arena_counts_every_step_and_keeps_to_the_budget(tmp_path, algorithm, workers):
+    tally = tmp_path / "tally"
+    words = [f"env.kwargs.tally={tally}", "env.action_repeat=2", "budget.real_steps=1500", f"workers={workers}"]
+    result = train(toy("Counting"), tmp_path / "run", algorithm, *words, "rounds=1", arena="real", steps=10**6).result
+    assert 1000 < len(tally.read_text()) - 6 * result.episodes == result.real_steps <= 1500
+    assert result.dream_steps == 0
+
+
+def test_an_env_that_fails_once_in_the_real_arena_costs_only_time(tmp_path, monkeypatch):
+    build = RllibLearner._build
+    monkeypatch.setattr(RllibLearner, "_build", lambda learner: (tmp_path / "after").touch() or build(learner))
+    words = ["env.kwargs.fault=raise", f"env.kwargs.once={tmp_path / 'once'}", f"env.kwargs.after={tmp_path / 'after'}"]
+    assert train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real").result.real_steps > 256
+    assert (tmp_path / "once").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gama": 0.9}, "did you mean gamma"),
+        ({"training": 1}, "no option"),
+        ({"num_env_runners": 9}, "set workers"),
+        ({"minibatch_size": 10**6}, "RLlib refuses"),
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_played(tmp_path, options, message):
+    with pytest.raises(dreamray.InputError, match=message):
+        train("cartpole", tmp_path / "run", options=options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_documented_script_trains_in_the_dream(cartpole_run, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    run_ray_example("rllib.md", run=cartpole_run)
+    assert float(capsys.readouterr().out.splitlines()[-1]) >= 2048
