@@ -15,7 +15,7 @@ run: install
 	$(BIN)/dreamray train cartpole
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

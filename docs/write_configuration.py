@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from dreamray.models.machine.config import SequenceConfig
 from dreamray.pipeline.config import RunConfig, flatten, section_types
 from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults
 
@@ -17,11 +18,11 @@ INTRODUCTION = f"""# Configuration
 A run's settings come from three layers, each over the one before:
 
 1. the defaults below, some of which differ for an env with images, for continuous control (vector
-   observations and Box actions), for `controller.arena=real`, or for an RLlib algorithm;
+   observations and Box actions), for `controller.arena=real`, for World Machine, or for an RLlib algorithm;
 2. the preset or TOML file given as the source;
 3. `key=value` words on the command line, or keywords of `dreamray.train`.
 
-A layer that sets `controller.kind` drops the keys of other kinds from the layers below it.
+A layer that sets `dynamics.kind` or `controller.kind` drops the keys of other kinds from the layers below it.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
 `dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.
@@ -30,13 +31,18 @@ A `file.py:factory` in it is relative to that file.
 """
 
 
-def section(model: type[BaseModel], prefix: str = "", name_kind: bool = False) -> str:
+def section(model: type[BaseModel], title: str, prefix: str = "", after: type[BaseModel] | None = None) -> str:
+    """Keys that the section `after` has too are not listed again."""
     special = {case.replace("_", " "): flatten(defaults) for case, defaults in special_defaults().items()}
     rows, below = [], []
     for name, field in model.model_fields.items():
         key = prefix + name
+        if after and name != "kind" and name in after.model_fields:
+            continue
         if kinds := section_types(field.annotation):
-            below += [section(kind, f"{key}.", name_kind=len(kinds) > 1) for kind in kinds]
+            for number, kind in enumerate(kinds):
+                heading = key + (f", with kind {kind.model_fields['kind'].default}" if len(kinds) > 1 else "")
+                below.append(section(kind, heading, f"{key}.", kinds[0] if number else None))
             continue
         value = None if field.is_required() else field.get_default(call_default_factory=True)
         defaults = [] if value is None else [f"`{json.dumps(value)}`"]
@@ -51,10 +57,9 @@ def section(model: type[BaseModel], prefix: str = "", name_kind: bool = False) -
             if values.get(key, value) != value
         ]
         rows.append(f"| `{key}` | {'; '.join(defaults)} | {field.description} |")
-    kind = f", with kind {model.model_fields['kind'].default}" if name_kind else ""
     head = [
-        f"\n## {prefix.rstrip('.') or 'Top level'}{kind}\n",
-        f"{model.__doc__}\n",
+        f"\n## {title}\n",
+        f"{model.__doc__}{' Keys that it shares with the first kind are listed there.' if after else ''}\n",
         "| Key | Default | Meaning |",
         "|---|---|---|",
     ]
@@ -62,7 +67,7 @@ def section(model: type[BaseModel], prefix: str = "", name_kind: bool = False) -
 
 
 def page() -> str:
-    return INTRODUCTION + section(RunConfig)
+    return INTRODUCTION + section(RunConfig, "Top level") + section(SequenceConfig, "Settings of fit_sequences")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,9 @@ def test_noise_is_the_same_as_on_the_cpu():
 @pytest.mark.parametrize("action", [DiscreteSpec(size=2), DiscreteSpec(size=4), PEDALS], ids=["2", "4", "box"])
 @pytest.mark.parametrize("sample_endings", [False, True])
 @pytest.mark.parametrize(
-    "dynamics", [{"head": 0, "features": "z"}, {"joint_mixture": True, "features": "zhc"}], ids=str
+    "dynamics",
+    [{"head": 0, "features": "z"}, {"joint_mixture": True, "features": "zhc"}, {"kind": "world_machine"}],
+    ids=str,
 )
 def test_the_replayed_dream_equals_the_cpus(action, sample_endings, dynamics):
     bundle = random_bundle(vector_spec(3, action), dynamics=dynamics, controller={"hidden": 5})
@@ -91,8 +93,9 @@ def test_auto_solves_cartpole_on_the_gpu(tmp_path):
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
 
 
-def test_pixels_are_learned_in_mixed_precision(tmp_path):
-    assert train_tiny(toy("Beacon"), tmp_path, *BEACON, device="cuda").result.return_mean > 9.5
+@pytest.mark.parametrize("kind", ["mdn_rnn", "world_machine"])
+def test_pixels_are_learned_in_mixed_precision(tmp_path, kind):
+    assert train_tiny(toy("Beacon"), tmp_path, *BEACON, f"dynamics.kind={kind}", device="cuda").result.return_mean > 9.5
 
 
 def test_a_run_that_keeps_being_stopped_ends_with_the_same_agent(tmp_path, monkeypatch):

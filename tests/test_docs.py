@@ -26,7 +26,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(dreamray, "train", lambda source, *words, **named: train(source, *words, *TINY, **named))
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
-    assert names["run"].result.episodes > 0
+    assert names["run"].result.episodes > 0 if "run" in names else names["model"].history
 
 
 def test_links_lead_somewhere():

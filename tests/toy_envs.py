@@ -115,6 +115,22 @@ class Beacon(gym.Env):
         return image
 
 
+class Cue(gym.Env):
+    """Shows -1 or 1 at the start, and pays 1 for naming it on the fourth and last step."""
+
+    observation_space = gym.spaces.Box(-1, 4, (2,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return np.array([2 * self.cue - 1, 0], np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.array([0, self.t], np.float32), float(self.t == 4 and action == self.cue), self.t == 4, False, {}
+
+
 class Noise(gym.Env):
     """Any spaces, with random observations. Refuses an action outside its space."""
 

@@ -47,7 +47,7 @@ def test_take_cover_runs_from_pixels_and_ignores_health(tmp_path):
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_a_stopped_run_leaves_no_engine_and_no_shared_memory(tmp_path, stop, code):
-    before = set(Path("/dev/shm").iterdir())
+    before = set(Path("/dev/shm").glob("ViZDoom*"))
     process = start_cli("train", "take-cover", *TINY, "collect.steps=100000", "--out", tmp_path)
     wait_until((tmp_path / "episodes" / "00000001.safetensors").exists)
     children = process.children(recursive=True)
@@ -59,4 +59,4 @@ def test_a_stopped_run_leaves_no_engine_and_no_shared_memory(tmp_path, stop, cod
     process.communicate(timeout=20)
     assert process.returncode == code
     wait_until(lambda: not any(map(is_alive, children)), seconds=10)
-    assert set(Path("/dev/shm").iterdir()) <= before
+    assert set(Path("/dev/shm").glob("ViZDoom*")) <= before

@@ -22,8 +22,13 @@ def everything(run):
 
 @pytest.mark.parametrize(
     ("source", "settings"),
-    [("cartpole", []), (toy("Beacon"), []), ("cartpole", ["controller.arena=real", "budget.real_steps=2500"])],
-    ids=["vectors", "pixels", "real arena"],
+    [
+        ("cartpole", []),
+        (toy("Beacon"), []),
+        ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),
+        ("cartpole", ["dynamics.kind=world_machine"]),
+    ],
+    ids=["vectors", "pixels", "real arena", "world machine"],
 )
 def test_a_disk_that_keeps_filling_up_changes_nothing(tmp_path, monkeypatch, source, settings):
     unbroken = train_tiny(source, tmp_path / "unbroken", *settings)

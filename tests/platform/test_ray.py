@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,7 +17,6 @@ import ray
 import dreamray
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.crew import Crew
-from dreamray.pipeline.display import Display
 from dreamray.platform.session import ray_session
 from dreamray.training.workers import Shipment
 
@@ -39,15 +39,16 @@ def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):
     # Nothing that the shell has set may do the product's work for it.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
     environment["RAY_ADDRESS"] = "127.0.0.1:9"  # someone else's Ray
-    shared_memory = set(Path("/dev/shm").iterdir())
+    shared_memory = set()
     process = start_cli(
         "train", "cartpole", *TINY, "workers=2", "--out", tmp_path / "run", env=environment, cwd=tmp_path
     )
     commands, listeners, peers = {}, set(), set()
     while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             for member in [process, *process.children(recursive=True)]:
                 commands[member] = " ".join(member.cmdline()) or commands.get(member, "")
+                shared_memory |= set(re.findall(r"/dev/shm/\S+", Path(f"/proc/{member.pid}/maps").read_text()))
                 for connection in member.net_connections("inet"):
                     listeners |= {connection.laddr.ip} if connection.status == "LISTEN" else set()
                     peers |= {connection.raddr.ip} if connection.raddr else set()
@@ -63,7 +64,7 @@ def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):
     assert not [command for member, command in commands.items() if is_alive(member)]
     scratch = [command.split()[-1] for command in commands.values() if "dreamray-reaper" in command]
     assert scratch and not any(Path(folder).exists() for folder in scratch)
-    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    assert shared_memory and not any(Path(name).exists() for name in shared_memory)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert agent_bytes(tmp_path / "run") == agent_bytes(cartpole_run)
 
@@ -103,7 +104,7 @@ def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
 
 
 def test_actors_are_other_processes_at_our_own_priority():
-    with Crew(RunConfig(env={"id": "CartPole-v1"}, workers=2), Display()) as crew:
+    with Crew(RunConfig(env={"id": "CartPole-v1"}, workers=2)) as crew:
         crew.collectors.broadcast(Shipment(random_bundle()))
         tasks = [lambda pool, shipment: time.sleep(0.1) or (os.getpid(), os.nice(0))] * 40
         pids, priorities = zip(*crew.collectors.map(tasks), strict=True)

@@ -116,6 +116,7 @@ def test_a_stopped_run_and_the_next_round_go_on_from_the_last_iteration(tmp_path
 def test_the_real_arena_counts_every_step_and_keeps_to_the_budget(tmp_path, algorithm, workers):
     tally = tmp_path / "tally"
     words = [f"env.kwargs.tally={tally}", "env.action_repeat=2", "budget.real_steps=1500", f"workers={workers}"]
+    words += ["dynamics.kind=world_machine"] if algorithm == "ppo" else []
     result = train(toy("Counting"), tmp_path / "run", algorithm, *words, "rounds=1", arena="real", steps=10**6).result
     assert 1000 < len(tally.read_text()) - 6 * result.episodes == result.real_steps <= 1500
     assert result.dream_steps == 0

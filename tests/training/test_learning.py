@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import dreamray
+from dreamray.pipeline.folder import RunFolder
 
 from helpers import toy, train_tiny
 
@@ -16,9 +18,10 @@ WELL_FITTED = (
 )
 
 
-def test_the_dream_of_a_counting_env_counts_in_step(tmp_path):
+@pytest.mark.parametrize("kind", ["mdn_rnn", "world_machine"])
+def test_the_dream_of_a_counting_env_counts_in_step(tmp_path, kind):
     # Episodes of 6 steps are shorter than the window.
-    run = train_tiny(toy("Counting"), tmp_path, *WELL_FITTED, "dynamics.window=10")
+    run = train_tiny(toy("Counting"), tmp_path, *WELL_FITTED, "dynamics.window=10", f"dynamics.kind={kind}")
     dream = dreamray.make_dream(run, observation="decoded", temperature=0.1)
     assert dream.reset(seed=0)[0] == pytest.approx([0, 0], abs=0.01)
     for t, action in enumerate([1, 0, 0, 1, 1, 0]):
@@ -51,3 +54,28 @@ def test_the_real_arena_evolves_on_real_steps(tmp_path):
     result = train_tiny("cartpole", tmp_path, *settings, "rounds=1", "env.max_steps=100", "env.batch=16").result
     assert result.dream_steps == 0 and result.real_steps > 12 * 12 * 3 * 8
     assert result.return_mean > 90
+
+
+def test_world_machine_remembers_what_the_observation_no_longer_shows(tmp_path):
+    settings = ["dynamics.kind=world_machine", "dynamics.hidden=16", "dynamics.attention=2", "dynamics.window=8"]
+    settings += ["dynamics.learning_rate=0.005", "collect.steps=1500"]
+    settings += ["dynamics.recall_past=3", "dynamics.recall_stride=1"]
+    settings += ["controller.generations=20", "controller.population=16", "controller.episodes=16"]
+    run = train_tiny(
+        toy("Cue"), tmp_path, *WELL_FITTED, *settings, "controller.task_rows=256", "evaluation.episodes=30"
+    )
+    assert run.result.return_mean == 1
+    agent = dreamray.load(run)
+    for cue in (0, 1):
+        agent.reset()
+        assert [agent.act(np.array([2 * cue - 1 if t == 0 else 0, t])) for t in range(4)][-1] == cue
+
+
+def test_the_table_of_states_grows_with_the_store_and_keeps_what_was_found(tmp_path):
+    tables = []
+    for rounds in (1, 2):
+        train_tiny("cartpole", tmp_path, "dynamics.kind=world_machine", "dynamics.later_updates=0", rounds=rounds)
+        tables.append(RunFolder(tmp_path).read_checkpoint()[1]["carried.table"].clone())
+    first, second = tables
+    assert first.any(1).float().mean() > 0.8 and not first[0].any()
+    assert torch.equal(second[: len(first)], first) and len(second) > len(first)

@@ -17,8 +17,8 @@ from dreamray.core.tensor_file import TensorFormat, under_prefix, with_prefix
 from dreamray.envs.config import DreamConfig, EnvConfig
 from dreamray.envs.dream import Dream
 from dreamray.models.codecs.codec import Codec
-from dreamray.models.config import CodecConfig, MdnRnnConfig, Precision
-from dreamray.models.dynamics.mdn_rnn import MdnRnn
+from dreamray.models.config import CodecConfig, DynamicsConfig, Precision
+from dreamray.models.dynamics.kinds import DYNAMICS
 from dreamray.models.products import cpu_precision
 
 AGENT_FILE = "agent.safetensors"
@@ -30,7 +30,7 @@ class Blueprint(Settings):
     spec: EnvSpec
     env: EnvConfig
     codec: CodecConfig
-    dynamics: MdnRnnConfig
+    dynamics: DynamicsConfig
     controller: ControllerConfig
     dream: DreamConfig
 
@@ -46,7 +46,7 @@ class Bundle(nn.Module):
         self.blueprint = blueprint
         spec = blueprint.spec
         self.codec = Codec(spec, blueprint.codec)
-        self.dynamics = MdnRnn(self.codec.code_size, spec.action.size, blueprint.dynamics)
+        self.dynamics = DYNAMICS[blueprint.dynamics.kind](self.codec.code_size, spec.action.size, blueprint.dynamics)
         self.controller = Controller(self.dynamics.feature_size, spec.action, blueprint.controller)
         # The codes of some real first observations, for dreams to start from.
         self.first_codes = torch.zeros(1, self.codec.code_size)

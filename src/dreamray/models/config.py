@@ -1,10 +1,11 @@
 """Settings of V and M."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
-from dreamray.core.settings import Settings
+from dreamray.core.settings import Settings, kind_or
+from dreamray.models.machine.config import MachineConfig
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -32,13 +33,11 @@ class CodecConfig(Settings):
     """On a GPU, fit with 16-bit products."""
 
 
-class MdnRnnConfig(Settings):
-    """M."""
+class MixtureDynamicsConfig(Settings):
+    """M, of any kind."""
 
-    kind: Literal["mdn_rnn"] = "mdn_rnn"
-    """An LSTM with a mixture-density head."""
     hidden: int = Field(32, ge=1, le=4096)
-    """Units of the LSTM."""
+    """Size of the memory h: the LSTM's units, or World Machine's latent state."""
     head: int = Field(96, ge=0, le=4096)
     """Hidden units of the heads, which also see z and the action; 0 gives the paper's linear heads on h."""
     mixtures: int = Field(3, ge=1, le=64)
@@ -46,7 +45,7 @@ class MdnRnnConfig(Settings):
     joint_mixture: bool = False
     """Draw one Gaussian for all of z, not one for each dimension as the paper does."""
     features: Literal["z", "zh", "zhc"] = "zh"
-    """What the controller sees: the code, with the LSTM's output, with its cell too."""
+    """What the controller sees: the code, with h, with the LSTM's cell too if there is one."""
     code_noise: float = Field(1.0, ge=0, le=10)
     """M trains on V's codes with this many times V's own noise, which keeps it from memorising frames."""
     jitter: float = Field(0.15, ge=0, le=10)
@@ -75,3 +74,25 @@ class MdnRnnConfig(Settings):
     """AdamW's weight decay."""
     mixed_precision: bool = True
     """On a GPU, fit with 16-bit products if all observations are images."""
+
+
+class MdnRnnConfig(MixtureDynamicsConfig):
+    """M as an LSTM. This is the default kind."""
+
+    kind: Literal["mdn_rnn"] = "mdn_rnn"
+    """The MDN-RNN of World Models."""
+
+
+class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
+    """M as a transformer over latent states, with the channels `code` and `action`."""
+
+    kind: Literal["world_machine"] = "world_machine"
+    """World Machine."""
+    state_penalty: float = Field(1.0, ge=0)
+    """Weight of the state's mean square. Without it the state saturates, and then forgets."""
+
+
+DynamicsConfig = Annotated[
+    Annotated[MdnRnnConfig, Tag("mdn_rnn")] | Annotated[WorldMachineConfig, Tag("world_machine")],
+    Discriminator(kind_or("mdn_rnn")),
+]

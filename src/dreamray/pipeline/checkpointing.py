@@ -19,6 +19,8 @@ from dreamray.training.learner import Learner, Metrics
 
 # When a checkpoint is taken changes no number, so this may go by the clock.
 CHECKPOINT_SECONDS = 3.0
+# One that takes longer than this to write is taken less often in proportion.
+_USUAL_WRITE_SECONDS = 0.1
 
 
 def first_bundle(config: RunConfig, spec: EnvSpec) -> Bundle:
@@ -38,7 +40,7 @@ class RunState:
         self._saved_learner = under_prefix("learner", tensors)
         self.carried = under_prefix("carried", tensors)  # what a learner hands to its like in the next round
         self._counted_until = self._saved_at = began
-        self._activity = "start"
+        self._activity, self._slowness = "start", 1.0
         self.bundle = first_bundle(progress.config, progress.spec)
         if tensors:
             self.bundle = Bundle.restore(self.bundle.blueprint, tensors)
@@ -64,7 +66,7 @@ class RunState:
 
         def after_step(metrics: Metrics) -> None:
             self.journal.scalars(stage, round_number, before + learner.done, metrics)
-            if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+            if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness:
                 self.save(learner)
 
         self.display.run(self.title(stage), learner, after_step)
@@ -80,6 +82,7 @@ class RunState:
         learning = with_prefix("learner", unfinished) | with_prefix("carried", self.carried)
         self.folder.write_checkpoint(self.progress, self.bundle.tensors() | learning)
         self._saved_at = time.monotonic()
+        self._slowness = max(1.0, (self._saved_at - self._counted_until) / _USUAL_WRITE_SECONDS)
 
     def close(self) -> None:
         self.journal.close()

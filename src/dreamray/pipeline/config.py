@@ -12,7 +12,7 @@ from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.jobs import without_job_folder
 from dreamray.core.settings import Settings
 from dreamray.envs.config import DreamConfig, EnvConfig
-from dreamray.models.config import CodecConfig, MdnRnnConfig
+from dreamray.models.config import CodecConfig, DynamicsConfig, MdnRnnConfig
 from dreamray.training.config import BudgetConfig, CollectConfig, EvaluationConfig
 
 # What may differ when a run is resumed. None of them changes what has been learned so far.
@@ -55,7 +55,7 @@ class RunConfig(Settings):
     budget: BudgetConfig = BudgetConfig()
     collect: CollectConfig = CollectConfig()
     codec: CodecConfig = CodecConfig()
-    dynamics: MdnRnnConfig = MdnRnnConfig()
+    dynamics: DynamicsConfig = MdnRnnConfig()
     dream: DreamConfig = DreamConfig()
     controller: ControllerConfig = CmaConfig()
     evaluation: EvaluationConfig = EvaluationConfig()

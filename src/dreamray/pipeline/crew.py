@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from dreamray.agents.config import CmaConfig
 from dreamray.core.errors import InputError
 from dreamray.core.threads import core_count
 from dreamray.envs.making import EnvMaker
@@ -22,14 +23,16 @@ if TYPE_CHECKING:
     from dreamray.platform.rllib import RllibLearner
 
 GPU = "cuda"
+_IDLE_WORKERS_WORTH_A_LINE = 4
 
 
 class Crew(contextlib.ExitStack):
     """A `disposable` process is one that gets restarted, so it may exit when its env hangs."""
 
-    def __init__(self, config: RunConfig, display: Display, disposable: bool = False) -> None:
+    def __init__(self, config: RunConfig, disposable: bool = False) -> None:
         super().__init__()
-        self._config, self._say, self._disposable = config, display.say, disposable
+        self._config, self._disposable = config, disposable
+        self._say = Display().say  # even in a quiet run, nothing waits or starts again in silence
         self._maker = EnvMaker.find(config.env)
 
     def start(self) -> None:
@@ -44,6 +47,14 @@ class Crew(contextlib.ExitStack):
 
     @property
     def dreamers(self) -> Workers:
+        config = self._config.controller
+        if not self._gpus and self._config.workers != 0 and isinstance(config, CmaConfig):
+            tasks, most = math.ceil(config.population * config.episodes / config.task_rows), self._cpu_actors.most
+            if most >= _IDLE_WORKERS_WORTH_A_LINE + tasks:
+                self._say(
+                    f"a generation is {tasks} task(s), so {most - tasks} of {most} workers do not dream; a new run "
+                    "with a lower controller.task_rows or a larger population would use them"
+                )
         return self._gpus or self.collectors
 
     @cached_property

@@ -45,9 +45,8 @@ def evaluate(
         raise InputError(f"the spaces of {config.id} are not those that the agent was trained on; check --env")
     if video is not None:
         record_video(bundle, config, seed, Path(video).expanduser())
-    display = Display(quiet)
-    with Crew(RunConfig.model_construct(env=config, workers=workers), display) as crew:
-        return score_agent(bundle, crew.collectors, episodes, seed, display)
+    with Crew(RunConfig.model_construct(env=config, workers=workers)) as crew:
+        return score_agent(bundle, crew.collectors, episodes, seed, Display(quiet))
 
 
 def score_agent(bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display) -> Score:

@@ -15,6 +15,7 @@ from dreamray.agents.rollout import rollout
 from dreamray.core.errors import RunError
 from dreamray.core.seeds import FIRST_TRAINING_SEED, derive_seed, training_seed
 from dreamray.core.spaces import EnvSpec
+from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
 from dreamray.pipeline.checkpointing import RunState
@@ -47,7 +48,7 @@ def open_run(
         with locked(path), torch_threads(config.threads):
             progress, tensors = folder.resume(config, spec)
             state = RunState(folder, progress, tensors, display, began)
-            with contextlib.closing(state), Crew(config, display, disposable) as crew:
+            with contextlib.closing(state), Crew(config, disposable) as crew:
                 display.say(f"{'resuming' if tensors else 'training'} {config.env.id} in {path}")
                 yield CoTraining(state, crew)
     except OSError as error:
@@ -103,7 +104,11 @@ class CoTraining:
             )
 
     def _fit_dynamics(self, seed: int) -> None:
-        self._state.complete(dynamics_fit(self._bundle, self._codes(), self._crew.fitter, self._round == 1, seed))
+        carried = self._state.carried
+        fit = dynamics_fit(self._bundle, self._codes(), self._crew.fitter, self._round == 1, seed, carried.get("table"))
+        self._state.complete(fit)
+        if fit.table:
+            carried["table"] = fit.table.guesses
         self._state.journal.pictures(
             "real_and_dreamed", self._round, pictures.real_and_dreamed(self._bundle, self._store)
         )
@@ -114,9 +119,10 @@ class CoTraining:
         starts = training_starts(self._bundle, codes, np.random.default_rng(seed))
         shipment = Shipment(self._bundle, starts if in_dream else None)
         if self._config.controller.kind == "rllib":
-            with crew.rllib(shipment, state.carried, allowance, seed) as learner:
+            with crew.rllib(shipment, under_prefix("rllib", state.carried), allowance, seed) as learner:
                 state.complete(learner)
-            weights, steps, state.carried = learner.weights, learner.steps, learner.carried
+            weights, steps = learner.weights, learner.steps
+            state.carried |= with_prefix("rllib", learner.carried)
         else:
             evolution = Evolution(shipment, codes, crew.dreamers if in_dream else crew.collectors, allowance, seed)
             state.complete(evolution)

@@ -53,6 +53,8 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     applies = {
         "images": bool(facts.spec.image_keys),
         "continuous_control": not facts.spec.image_keys and isinstance(facts.spec.action, BoxSpec),
+        "world_machine": asked.dynamics.kind == "world_machine",
+        "world_machine_on_images": asked.dynamics.kind == "world_machine" and bool(facts.spec.image_keys),
         "real_arena": controller.arena == "real",
     }
     if controller.kind == "rllib":

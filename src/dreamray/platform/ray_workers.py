@@ -18,8 +18,6 @@ from dreamray.training.workers import InProcessWorkers, Result, Shipment, Task
 
 _CLOSE_SECONDS = 10.0
 _POLL_SECONDS = 1.0
-# Further actors start when a stage has tasks for them, so a small job on a large machine stays small.
-_FIRST_ACTORS = 4
 _FAILED_STARTS_IN_A_ROW = 3
 
 
@@ -55,8 +53,9 @@ class _Call(NamedTuple):
 class RayWorkers:
     """`count` actors at most, or one for each CPU that the cluster has at the time.
 
-    Each has one CPU, or else a share of a GPU. Tasks go only to actors that have just answered, so one that has
-    no room or has lost its node holds nothing up. A dead actor is replaced, and its task is given out again.
+    Each has one CPU, or else a share of a GPU, and starts when there is a task for it. Tasks go only to actors that
+    have just answered, so one that has no room or has lost its node holds nothing up. A dead actor is replaced, and
+    its task is given out again.
     """
 
     def __init__(
@@ -73,12 +72,11 @@ class RayWorkers:
         # A GPU actor works while the collectors rest, so it needs no CPU of its own.
         self._actor_class = ray.remote(num_cpus=0 if gpu_share else 1, num_gpus=gpu_share)(_Worker)
         self._waiting = capacity.Waiting("a GPU" if gpu_share else "a worker", say)
-        self._nodes: dict[Any, str | None] = {}  # of every actor
+        self._nodes: dict[Any, str | None] = {}  # of every actor; None until it has answered
         self._resting: list[Any] = []  # without the shipment
         self._idle: deque[Any] = deque()
         self._calls: dict[ray.ObjectRef, _Call] = {}
         self._failed_starts, self._most, self._counted_at = 0, 0, -_POLL_SECONDS
-        self._resting += [self._new_actor() for _ in range(min(_FIRST_ACTORS, self.most))]
 
     @property
     def most(self) -> int:
@@ -120,36 +118,25 @@ class RayWorkers:
 
     def close(self) -> None:
         """End the actors; later tasks start new ones. Envs are closed first, but a busy actor may be hung."""
-        closing = [actor.close.remote() for actor in (*self._idle, *self._resting) if self._nodes[actor]]
+        closing = [actor.close.remote() for actor in (*self._idle, *self._resting)]
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
         for actor in self._nodes:
             ray.kill(actor)
         for held in (self._nodes, self._resting, self._idle, self._calls):
             held.clear()
 
-    def _new_actor(self) -> Any:
-        actor = self._actor_class.remote(*self._arguments)
-        self._nodes[actor] = None
-        return actor
-
     def _wake(self, queued: int) -> None:
-        """Get an actor on its way for each queued task. Those that have answered before come first."""
+        """Get an actor on its way for each queued task."""
         if not queued or (not self._resting and len(self._nodes) >= self.most):
             return
-        starting = sum(call.task is None and not self._nodes[call.actor] for call in self._calls.values())
-        fetching = sum(call.task is None for call in self._calls.values()) - starting
-        self._resting.sort(key=lambda actor: bool(self._nodes[actor]))
-        for number in range(queued - fetching):
-            is_known = bool(self._resting and self._nodes[self._resting[-1]])
-            # An actor that is still starting may never find room, so it stands in only for another new one.
-            if not is_known and (number + starting >= queued - fetching or not (self._resting or self._has_room)):
-                break
-            actor = self._resting.pop() if self._resting else self._new_actor()
+        coming = [self._nodes[call.actor] for call in self._calls.values() if call.task is None]
+        # An actor that is still starting may never find room, so it does not stand in for a resting one.
+        woken = [self._resting.pop() for _ in range(min(len(self._resting), queued - sum(map(bool, coming))))]
+        for _ in range(min(queued - len(coming) - len(woken), self.most - len(self._nodes))):
+            woken.append(self._actor_class.remote(*self._arguments))
+            self._nodes[woken[-1]] = None
+        for actor in woken:
             self._calls[actor.receive.remote(self._shipment)] = _Call(actor, self._shipment)
-
-    @property
-    def _has_room(self) -> bool:
-        return len(self._nodes) < self.most
 
     def _wait(self) -> "list[ray.ObjectRef]":
         ready, others = ray.wait(list(self._calls), timeout=_POLL_SECONDS)

@@ -18,6 +18,7 @@ from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
+from dreamray.training.state_table import StateTable
 from dreamray.training.workers import Shipment, Workers
 
 _BLOCK_UPDATES = 50
@@ -37,6 +38,7 @@ class _Updated(NamedTuple):
     moments: dict[str, Tensor]
     terms: dict[str, list[float]]  # one value an update
     held_out_terms: dict[str, list[float]]
+    guesses: list[Tensor]  # one a batch, for a model that has a table
 
 
 @dataclass(frozen=True)
@@ -73,15 +75,19 @@ class _Block:
             optimizer.step()
             return {name: value.detach() for name, value in terms.items()} | {_GRADIENT: norm}
 
+        batches, held_out = moved((self.batches, self.held_out), device)
         repeatable = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
         with torch.random.fork_rng(devices=[device] if on_gpu else []), repeatable, torch.enable_grad():
-            (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(self.seed)
+            torch.default_generator.manual_seed(self.seed)
+            if on_gpu:
+                torch.cuda.manual_seed(self.seed)
             model.train()
-            terms = _by_name(list(map(update, moved(self.batches, device), self.rates)))
+            terms = _by_name(list(map(update, batches, self.rates)))
             model.eval()
             with torch.no_grad():
-                held_out_terms = _by_name(list(map(loss, moved(self.held_out, device))))
-        return _Updated(moved(model.state_dict(), "cpu"), moments_of(optimizer), terms, held_out_terms)
+                held_out_terms = _by_name(list(map(loss, held_out)))
+        guesses = [guess.cpu() for batch in batches + held_out for guess in batch[2:]]
+        return _Updated(moved(model.state_dict(), "cpu"), moments_of(optimizer), terms, held_out_terms, guesses)
 
 
 @dataclass
@@ -98,6 +104,7 @@ class ModelFit:
     weight_decay: float
     mixed_precision: bool
     seed: int
+    table: StateTable | None = None  # then a batch is codes, windows and the table's guesses
 
     def __post_init__(self) -> None:
         self.done = 0
@@ -111,7 +118,8 @@ class ModelFit:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        [updated] = self.workers.map([self._next_block()])
+        block = self._next_block()
+        [updated] = self.workers.map([block])
         for update, values in enumerate(zip(*updated.terms.values(), strict=True), self.done):
             for term, value in zip(updated.terms, values, strict=True):
                 if not math.isfinite(value):
@@ -121,22 +129,29 @@ class ModelFit:
                     )
         self._model.load_state_dict(updated.weights)
         self._moments = updated.moments
+        if self.table:
+            for (_, windows, _), guesses in zip(block.batches + block.held_out, updated.guesses, strict=True):
+                self.table.write(windows, guesses)
         self.done += len(updated.terms.pop(_GRADIENT))
         terms = updated.terms | {f"held_out_{term}": values for term, values in updated.held_out_terms.items()}
         return {term: sum(values) / len(values) for term, values in terms.items()}
 
     def save(self) -> dict[str, Tensor]:
-        return {"done": torch.tensor(self.done), **self._moments}
+        return {"done": torch.tensor(self.done), **self._moments} | (
+            {"table": self.table.guesses} if self.table else {}
+        )
 
     def load(self, saved: dict[str, Tensor]) -> None:
         self._moments = dict(saved)
         self.done = int(self._moments.pop("done"))
+        if self.table:
+            self.table.guesses.copy_(self._moments.pop("table"))
 
     def _next_block(self) -> _Block:
         seed = derive_seed(self.seed, self.done)
         rng = np.random.default_rng(seed)
         batches = [self.draw(self._training, rng)]
-        count = min(_BLOCK_UPDATES, self.total - self.done, _BLOCK_BYTES // _bytes(batches[0][0]))
+        count = min(_BLOCK_UPDATES, self.total - self.done, _BLOCK_BYTES // _bytes(batches[0]))
         batches += [self.draw(self._training, rng) for _ in range(count - 1)]
         return _Block(
             name=self.name,
@@ -155,8 +170,10 @@ class ModelFit:
         return self.learning_rate * warm_up * (0.5 + 0.5 * math.cos(math.pi * update / self.total))
 
 
-def _bytes(inputs: Tensor | dict[str, Tensor]) -> int:
-    return inputs.nbytes if isinstance(inputs, Tensor) else sum(map(_bytes, inputs.values()))
+def _bytes(batch: tuple[Any, ...]) -> int:
+    """Of its large parts."""
+    parts = [value for part in batch for value in (part.values() if isinstance(part, dict) else [part])]
+    return sum(part.nbytes for part in parts if isinstance(part, Tensor))
 
 
 def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, list[float]]:

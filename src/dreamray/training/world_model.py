@@ -1,6 +1,7 @@
 """Preparing the fits of V and of M."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from dreamray.core.protocols import Gaussian
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.training.fit import ModelFit
+from dreamray.training.state_table import StateTable
 from dreamray.training.workers import Workers
 
 _CALIBRATION_FRAMES = 2048
@@ -42,16 +44,25 @@ def codec_fit(bundle: Bundle, store: EpisodeStore, workers: Workers, first_round
     )
 
 
-def dynamics_fit(bundle: Bundle, codes: EpisodeStore, workers: Workers, first_round: bool, seed: int) -> ModelFit:
+def dynamics_fit(
+    bundle: Bundle, codes: EpisodeStore, workers: Workers, first_round: bool, seed: int, guesses: Tensor | None = None
+) -> ModelFit:
+    """`guesses` is the last round's table of states, for a model that has one."""
     dynamics, config = bundle.dynamics, bundle.blueprint.dynamics
     if first_round:
         batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
         dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), config.code_noise), batch)
     _fit_dream_to_data(bundle, codes)
 
-    def draw(sampler: Sampler, rng: np.random.Generator) -> tuple[Tensor, Batch]:
+    table = StateTable(codes, dynamics.guess_size, guesses) if dynamics.guess_size else None
+
+    def draw(sampler: Sampler, rng: np.random.Generator) -> tuple[Any, ...]:
         batch = sampler.sample(config.batch, config.window, rng)
-        return _draw_codes(batch, rng, config.code_noise), replace(batch, obs={})
+        return (
+            _draw_codes(batch, rng, config.code_noise),
+            replace(batch, obs={}),
+            *([table.read(batch)] if table else []),
+        )
 
     return ModelFit(
         name="dynamics",
@@ -64,6 +75,7 @@ def dynamics_fit(bundle: Bundle, codes: EpisodeStore, workers: Workers, first_ro
         weight_decay=config.weight_decay,
         mixed_precision=config.mixed_precision and codes.spec.all_images,
         seed=seed,
+        table=table,
     )
 
 

@@ -30,6 +30,8 @@ def run(path, config, spec, stages=float("inf")):
     [
         ("seed=0", "dream.temperature=0.3", 3),
         ("seed=0", "controller.hidden=3", 3),
+        ("dynamics.kind=world_machine", "dream.temperature=0.3", 3),
+        ("seed=0", "dynamics.kind=world_machine", 2),
         ("seed=0", "dynamics.later_updates=7", 3),
         ("seed=0", "controller.arena=real", 3),
         ("seed=0", "dynamics.hidden=5", 2),

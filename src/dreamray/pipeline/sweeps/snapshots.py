@@ -33,7 +33,7 @@ _FIRST_MATTER_AFTER = (
     ),
 )
 # The tensors that each of those stages leaves.
-_MADE_BY = ((), ("weights.codec.",), ("weights.dynamics.", "weights.episode_steps", "first_codes"))
+_MADE_BY = ((), ("weights.codec.",), ("weights.dynamics.", "weights.episode_steps", "first_codes", "carried.table"))
 _MANIFEST = "shards.json"
 
 

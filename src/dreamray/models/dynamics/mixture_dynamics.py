@@ -1,0 +1,199 @@
+"""What dynamics models share: from a memory of the past, a mixture over the next code, a reward and an ending."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dreamray.core.episode import Batch
+from dreamray.core.protocols import State, Step
+from dreamray.models.codecs.vector import spread
+from dreamray.models.config import MixtureDynamicsConfig, Precision
+from dreamray.models.foresight import Foresight
+from dreamray.models.mixture import Mixture
+from dreamray.models.products import Product, make_product
+
+# How far a dream may leave the codes seen so far, as a share of their range.
+_CODE_MARGIN = 0.05
+
+# From a state and an action to the next state's memory, which is all of it but z.
+Remember = Callable[[State, Tensor], State]
+# From a weight, a bias and the bounds of the inputs.
+Pack = Callable[[Tensor, Tensor, Tensor], Product]
+
+
+class _Products(NamedTuple):
+    remember: Remember
+    head: Product | None
+    mixture: Product
+    outcome: Product
+
+
+class MixtureDynamics(nn.Module):
+    """The state is the code `z` with a subclass's memory, whose output is `h`. The mixture is over the change in z.
+
+    `loss` runs whole windows at once. Single steps use the same weights, packed on first use
+    and dropped whenever the model is trained or loaded.
+    """
+
+    # The size of the states that training guesses for each step and keeps in a table; 0 if it needs none.
+    guess_size = 0
+
+    change_scale: Tensor
+    code_range: Tensor
+    reward_centre: Tensor
+    reward_scale: Tensor
+    reward_range: Tensor
+
+    def __init__(self, code_size: int, action_size: int, config: MixtureDynamicsConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.precision: Precision = "fp32"  # of `imagine`; real steps are always followed in fp32
+        self.mixture = Mixture(code_size, config.mixtures, config.joint_mixture)
+        self.noise_size = self.mixture.noise_size
+        self.action_size, inputs = action_size, code_size + action_size
+        self._build_memory(code_size, action_size)
+        # One layer feeds both outputs: the mixture gets `head` of its units, and the outcome the rest.
+        self._head_units = [config.head, (config.head + 1) // 2]
+        self.head = nn.Linear(inputs + config.hidden, sum(self._head_units)) if config.head else None
+        self.mixture_output = nn.Linear(self._head_units[0] or config.hidden, self.mixture.output_size)
+        self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 2)
+        nn.init.constant_(self.outcome_output.bias[1:], -4.0)  # endings are rare
+        reach = min(config.foresight_steps, config.window // 2)
+        has_foresight = config.foresight_weight and reach >= 2
+        self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
+        self.register_buffer("change_scale", torch.ones(code_size))
+        self.register_buffer("code_range", torch.tensor([[-4.0], [4.0]]).repeat(1, code_size))
+        self.register_buffer("reward_centre", torch.zeros(()))
+        self.register_buffer("reward_scale", torch.ones(()))
+        self.register_buffer("reward_range", torch.tensor([-1.0, 1.0]))
+        self.feature_size = self.features(self.start(torch.zeros(1, code_size))).shape[1]
+        self._packed: dict[Precision, _Products] = {}
+        self.register_load_state_dict_post_hook(lambda module, _: module._packed.clear())
+
+    def train(self, mode: bool = True) -> Self:
+        self._packed.clear()
+        return super().train(mode)
+
+    def calibrate(self, codes: Tensor, batch: Batch) -> None:
+        """Fix the units of the outputs from a sample of windows, before the first fit."""
+        # Not the spread: a clock's change has none, yet is far from zero.
+        typical_change = codes.diff(dim=1)[batch.has_next].square().mean(0).sqrt()
+        self.change_scale.copy_(torch.where(typical_change > 0, typical_change, 1.0))
+        rewards = batch.reward[batch.valid]
+        self.reward_centre.copy_(rewards.mean())
+        # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
+        self.reward_scale.copy_(spread(rewards).maximum(rewards.mean().abs() / 2))
+
+    def confine(self, code_range: Tensor, reward_range: Tensor) -> None:
+        """Keep dreams near what has been seen. Each range is a pair of lowest and highest."""
+        low, high = code_range
+        margin = _CODE_MARGIN * (high - low)
+        self.code_range.copy_(torch.stack([low - margin, high + margin]))
+        self.reward_range.copy_(reward_range)
+        self._packed.clear()
+
+    def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
+        """Weighted terms for `codes` of `[B, T+1, Z]`. Padding counts for nothing.
+
+        `guesses` are `[B, T+1, guess_size]`, and are overwritten with better ones.
+        """
+        valid = batch.valid
+        current = codes[:, :-1]
+        if self.training and self.config.jitter:
+            current = current + torch.randn_like(current) * (self.config.jitter * self.change_scale)
+        inputs = torch.cat([current, batch.action], dim=2)
+        memory, own_terms = self._remember_all(current, codes, batch, guesses)
+        for_mixture = for_outcome = memory[valid]
+        if self.head is not None:
+            units = functional.relu6(self.head(torch.cat([inputs[valid], for_mixture], dim=1)))
+            for_mixture, for_outcome = units.split(self._head_units, dim=1)
+        change = (codes[:, 1:] - current)[valid] / self.change_scale
+        surprise = self.mixture.negative_log_likelihood(self.mixture_output(for_mixture), change)
+        has_next = batch.has_next[valid]
+        reward = self.outcome_output(for_outcome)[:, 0]
+        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
+        reward_error = functional.mse_loss(reward, (batch.reward[valid] - self.reward_centre) / self.reward_scale)
+        end_error = functional.binary_cross_entropy_with_logits(end, batch.terminated[valid].float())
+        terms = {
+            "code": surprise[has_next].sum() / has_next.sum().clamp(min=1),
+            "reward": self.config.reward_weight * reward_error,
+            "end": self.config.end_weight * end_error,
+        }
+        if self.foresight is not None:
+            terms["foresight"] = self.config.foresight_weight * self.foresight.loss(memory, batch)
+        return terms | own_terms
+
+    def start(self, code: Tensor) -> State:
+        raise NotImplementedError
+
+    def observe(self, state: State, action: Tensor, next_code: Tensor) -> State:
+        return {**self._products("fp32").remember(state, action), "z": next_code}
+
+    def shape_noise(self, uniform: Tensor) -> Tensor:
+        return self.mixture.shape_noise(uniform)
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
+        products = self._products(self.precision)
+        memory = products.remember(state, action)
+        h = memory["h"]
+        if products.head is None:
+            for_mixture, for_outcome = h.clone(), h
+        else:
+            units = products.head(torch.cat([state["z"], action, h], dim=1)).clamp_(0, 6)
+            for_mixture, for_outcome = units.split(self._head_units, dim=1)
+        reward, end = products.outcome(for_outcome).unbind(1)
+        change = self.mixture.sample(products.mixture(for_mixture), noise, temperature)
+        z = torch.addcmul(state["z"], change, self.change_scale).clamp_(*self.code_range)
+        return Step({**memory, "z": z}, reward.clamp(*self.reward_range), end.sigmoid())
+
+    def features(self, state: State) -> Tensor:
+        return torch.cat([state[key] for key in self.config.features if key in state], dim=1)
+
+    def code(self, state: State) -> Tensor:
+        return state["z"]
+
+    def _build_memory(self, code_size: int, action_size: int) -> None:
+        raise NotImplementedError
+
+    def _remember_all(
+        self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`h` after each step of a window, `[B, T, hidden]`, and any loss terms of the memory's own."""
+        raise NotImplementedError
+
+    def _pack_memory(self, pack: Pack, input_range: Tensor) -> Remember:
+        """`input_range` bounds z, the action and `h`, side by side."""
+        raise NotImplementedError
+
+    def _products(self, precision: Precision) -> _Products:
+        if precision not in self._packed:
+            self._packed[precision] = self._pack(precision)
+        return self._packed[precision]
+
+    @torch.no_grad()
+    def _pack(self, precision: Precision) -> _Products:
+        tensor = self.code_range.new_tensor  # on the model's device
+        unit_range = tensor([[-1.0], [1.0]])
+        input_range = torch.cat([self.code_range, unit_range.expand(2, self.action_size + self.config.hidden)], dim=1)
+        output_range = unit_range if self.head is None else tensor([[0.0], [6.0]])
+
+        def pack(weight: Tensor, bias: Tensor, bounds: Tensor, precision: Precision = precision) -> Product:
+            low, high = bounds.expand(2, weight.shape[1])
+            return make_product(weight, bias, low, high, precision)
+
+        outcome_scale = torch.stack([self.reward_scale, tensor(1.0)])
+        outcome_shift = torch.stack([self.reward_centre, tensor(0.0)])
+        return _Products(
+            remember=self._pack_memory(pack, input_range),
+            head=None if self.head is None else pack(self.head.weight, self.head.bias, input_range),
+            mixture=pack(self.mixture_output.weight, self.mixture_output.bias, output_range),
+            outcome=pack(
+                self.outcome_output.weight * outcome_scale[:, None],
+                self.outcome_output.bias * outcome_scale + outcome_shift,
+                output_range,
+                "fp32",
+            ),
+        )

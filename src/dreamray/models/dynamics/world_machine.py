@@ -1,0 +1,54 @@
+"""World Machine as a dream: the memory is its latent state `h`, and a ring of attention's keys and values."""
+
+import torch
+from torch import Tensor
+
+from dreamray.core.episode import Batch
+from dreamray.core.protocols import State
+from dreamray.models.config import WorldMachineConfig
+from dreamray.models.dynamics.mixture_dynamics import MixtureDynamics, Pack, Remember
+from dreamray.models.machine.protocol import Recall, training_pass
+from dreamray.models.machine.transformer import Transformer
+
+
+class WorldMachine(MixtureDynamics):
+    """Its channels are `code` and `action`. A dreamed code is fed back as seen, so it knows which outcome was drawn."""
+
+    config: WorldMachineConfig
+
+    def start(self, code: Tensor) -> State:
+        return {
+            "z": code,
+            "h": code.new_zeros(len(code), self.config.hidden),
+            **self.transformer.fresh_memory(len(code)),
+        }
+
+    def _build_memory(self, code_size: int, action_size: int) -> None:
+        self.guess_size = self.config.hidden
+        self.transformer = Transformer({"code": code_size, "action": action_size}, self.config)
+        self.recall = Recall.wanted(code_size, self.config)
+        self._memory_keys = list(self.transformer.fresh_memory(0))
+
+    def _remember_all(
+        self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        assert guesses is not None
+        inputs, ranges = {"code": current, "action": batch.action}, {"code": self.code_range}
+        outputs = training_pass(self.transformer, guesses[:, :-1].clone(), inputs, {"code": batch.valid}, ranges)
+        guesses[:, 1:] = outputs.detach()
+        terms = {"state": self.config.state_penalty * outputs[batch.valid].square().mean()}
+        if self.recall:
+            known = torch.cat([batch.valid[:, :1], batch.has_next], dim=1)
+            terms["recall"] = self.recall.loss(outputs, codes, known, lead=1)
+        return outputs, terms
+
+    def _pack_memory(self, pack: Pack, input_range: Tensor) -> Remember:
+        step, sense = self.transformer.stepper(), self.transformer.sense
+
+        @torch.no_grad()
+        def remember(state: State, action: Tensor) -> State:
+            memory = {key: state[key] for key in self._memory_keys}
+            h = step(state["h"], sense({"code": state["z"], "action": action}), memory)
+            return {"h": h, **memory}
+
+        return remember

@@ -1,0 +1,1 @@
+"""World Machine: a causal transformer whose tokens are latent states."""

@@ -1,0 +1,43 @@
+import pytest
+
+from dreamray.models.config import MdnRnnConfig, WorldMachineConfig
+from dreamray.models.conformance import check_dynamics
+from dreamray.models.dynamics.kinds import DYNAMICS
+from dreamray.models.dynamics.mdn_rnn import MdnRnn
+
+CONFIGS = [
+    MdnRnnConfig(),
+    MdnRnnConfig(head=0, features="zhc", foresight_weight=1, foresight_steps=4),
+    WorldMachineConfig(),
+    WorldMachineConfig(blocks="code,action,plain", features="zhc", recall_future=2, mask_rate=(0, 1), segments=2),
+]
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.kind)
+def test_every_built_in_model_conforms(config):
+    assert {each.kind for each in CONFIGS} == DYNAMICS.keys()
+    check_dynamics(lambda code_size, action_size: DYNAMICS[config.kind](code_size, action_size, config))
+
+
+class MixesRows(MdnRnn):
+    def features(self, state):
+        return super().features(state).cumsum(0)
+
+
+class ForgetsActions(MdnRnn):
+    def observe(self, state, action, next_code):
+        return super().observe(state, 0 * action, next_code)
+
+
+class LearnsPadding(MdnRnn):
+    def loss(self, codes, batch, guesses=None):
+        return super().loss(codes, batch) | {"padding": codes.mean()}
+
+
+@pytest.mark.parametrize(
+    ("model", "rule"),
+    [(MixesRows, "its own state"), (ForgetsActions, "must follow a dream"), (LearnsPadding, "padding")],
+)
+def test_a_fault_is_named(model, rule):
+    with pytest.raises(AssertionError, match=rule):
+        check_dynamics(lambda code_size, action_size: model(code_size, action_size, MdnRnnConfig()))
