@@ -1,6 +1,7 @@
 """The transformer's fast paths against each other and against a plain one, and the stages of the protocol."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -59,14 +60,15 @@ def plain_pass(model, states, inputs, visible):
     return h.tanh()
 
 
-@given(architectures)
+@given(architectures, st.sampled_from([4, 128]))
 @torch.no_grad()
-def test_the_parallel_pass_equals_the_plain_one(architecture):
+def test_the_parallel_pass_equals_the_plain_one(architecture, stretch):
     model, inputs, visible = build(**architecture)
     states = torch.rand(ROWS, STEPS, SIZE)
     row = [{name: values[1] for name, values in each.items()} for each in (inputs, visible)]
     expected = plain_pass(model, states[1], *row)
-    torch.testing.assert_close(model(states, model.sense(inputs, visible))[1], expected, atol=1e-4, rtol=0)
+    with mock.patch("dreamray.models.machine.transformer._QUERIES_AT_ONCE", stretch):
+        torch.testing.assert_close(model(states, model.sense(inputs, visible))[1], expected, atol=1e-4, rtol=0)
 
 
 @given(architectures, st.integers(1, STEPS - 1), st.booleans())

@@ -63,6 +63,7 @@ _OWN_OPTIONS = {
     ),
 }
 _MIN_ROWS_A_RUNNER = 8
+_ATTEMPTS_IN_THE_DREAM = 3
 _LOSSES_SHOWN = ("policy_loss", "vf_loss", "qf_loss", "entropy")
 # How long Ray may take to see that the collectors' CPUs are free.
 _SETTLE_SECONDS = 2.0
@@ -169,8 +170,8 @@ class RllibLearner:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        failure = BaseException()
-        for attempt in range(self._env.retries + 1):
+        failure, attempts = BaseException(), self._env.retries + 1 if self._is_real else _ATTEMPTS_IN_THE_DREAM
+        for attempt in range(attempts):
             if attempt:
                 self._say(f"RLlib starts again from its last iteration, after {describe(failure):.200}")
             try:
@@ -181,7 +182,7 @@ class RllibLearner:
                 self.close()
                 if isinstance(failure, InputError):
                     raise failure from None
-        raise RunError(f"RLlib failed {self._env.retries + 1} time(s) in a row: {describe(failure):.500}") from failure
+        raise RunError(f"RLlib failed {attempts} time(s) in a row: {describe(failure):.500}") from failure
 
     def save(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.done, self.steps, self._ran_dry])

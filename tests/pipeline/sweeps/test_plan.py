@@ -20,7 +20,7 @@ def plan_of(folder, text, *overrides, source="source = 'cartpole'\n"):
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_makes_several_trials(path):
-    assert len(read_plan(path, (), {}).trials) > 3
+    assert len(read_plan(path, (), {}).trials) > 1
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sin": torch.sin,
 }
 _PLAIN_DROPOUT = 0.1
+_QUERIES_AT_ONCE = 128
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Module:
@@ -118,7 +119,12 @@ class Transformer(nn.Module):
         """All of `[B, T, size]` at once. A fresh `memory` is filled, so that steps can go on from the last."""
         steps, size, reach = states.shape[1], self.config.hidden, self.config.attention
         times = torch.arange(steps, device=states.device)
-        bias = self._bias(times.unsqueeze(1) - times).unsqueeze(0)
+        # Queries go in stretches, each with the keys that it can reach, so that the cost is linear in the length.
+        stretches = [
+            (slice(first, first + _QUERIES_AT_ONCE), slice(max(0, first + 1 - reach), first + _QUERIES_AT_ONCE))
+            for first in range(0, steps, _QUERIES_AT_ONCE)
+        ]
+        biases = [self._bias(times[asking, None] - times[asked]).unsqueeze(0) for asking, asked in stretches]
 
         def attend(layer: int, projected: Tensor) -> Tensor:
             query, key_value = (
@@ -131,7 +137,11 @@ class Transformer(nn.Module):
                 )
             if local or reach == 1:
                 return projected[..., -size:]
-            return _attention(query[:, 0], key_value, bias).transpose(1, 2).flatten(2)
+            attended = [
+                _attention(query[:, 0, :, asking], key_value[..., asked, :], bias).transpose(1, 2)
+                for (asking, asked), bias in zip(stretches, biases, strict=True)
+            ]
+            return torch.cat(attended, dim=1).flatten(2)
 
         if memory is not None:
             memory["position"] = memory["position"] + steps
