@@ -95,7 +95,8 @@ def test_auto_solves_cartpole_on_the_gpu(tmp_path):
 
 @pytest.mark.parametrize("kind", ["mdn_rnn", "world_machine"])
 def test_pixels_are_learned_in_mixed_precision(tmp_path, kind):
-    assert train_tiny(toy("Beacon"), tmp_path, *BEACON, f"dynamics.kind={kind}", device="cuda").result.return_mean > 9.5
+    mixed = ["codec.mixed_precision=true", "dynamics.mixed_precision=true", f"dynamics.kind={kind}"]
+    assert train_tiny(toy("Beacon"), tmp_path, *BEACON, *mixed, device="cuda").result.return_mean > 9.5
 
 
 def test_a_run_that_keeps_being_stopped_ends_with_the_same_agent(tmp_path, monkeypatch):

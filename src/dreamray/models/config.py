@@ -29,8 +29,8 @@ class CodecConfig(Settings):
     """Frames in an update."""
     learning_rate: float = Field(2e-3, gt=0)
     """Peak rate of the first round; later rounds use half."""
-    mixed_precision: bool = True
-    """On a GPU, fit with 16-bit products."""
+    mixed_precision: bool = False
+    """On a GPU, fit with bf16 products. At the default sizes that is slower."""
 
 
 class MixtureDynamicsConfig(Settings):
@@ -72,8 +72,8 @@ class MixtureDynamicsConfig(Settings):
     """Peak rate of the first round; later rounds use half."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's weight decay."""
-    mixed_precision: bool = True
-    """On a GPU, fit with 16-bit products if all observations are images."""
+    mixed_precision: bool = False
+    """On a GPU, fit with bf16 products if all observations are images."""
 
 
 class MdnRnnConfig(MixtureDynamicsConfig):
