@@ -62,7 +62,7 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     layers = [defaults for case, defaults in special_defaults().items() if applies.get(case)]
     config = RunConfig.parse(stack(*layers, settings))
     if config.controller.kind == "rllib":
-        from dreamray.platform.rllib import algorithm_config
+        from dreamray.platform.rllib_config import algorithm_config
 
         algorithm_config(config.controller)  # before any real step is spent
     return config, facts.spec

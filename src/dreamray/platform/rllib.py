@@ -15,17 +15,12 @@ import torch
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers.vector import TransformReward
 from ray.exceptions import RayError, RayTaskError
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.appo import APPOConfig
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from torch import Tensor
 
 from dreamray.agents.arenas import PerceivedWorld, arena
 from dreamray.agents.config import RllibConfig
-from dreamray.core.errors import InputError, RunError, describe, did_you_mean
+from dreamray.core.errors import InputError, RunError, describe
 from dreamray.core.protocols import World
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
@@ -34,68 +29,17 @@ from dreamray.envs.pool import EnvPool
 from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
 from dreamray.platform.ray_workers import hide_gpus
+from dreamray.platform.rllib_config import algorithm_config
 from dreamray.platform.session import silenced
 from dreamray.training.fit import load_moments, moments_of
 from dreamray.training.learner import Metrics
 from dreamray.training.workers import Shipment
 
-_CONFIGS = {"ppo": PPOConfig, "sac": SACConfig, "appo": APPOConfig}
-# The agent file could not reproduce a policy trained with other values of these, or the run sets them itself.
-_OWN_OPTIONS = {
-    **dict.fromkeys(["model", "model_config", "_model_config", "rl_module_spec"], "set controller.layers"),
-    **dict.fromkeys(
-        [
-            *("num_env_runners", "num_workers", "num_cpus_per_env_runner", "num_gpus_per_env_runner", "num_learners"),
-            *("custom_resources_per_env_runner", "num_aggregator_actors_per_learner"),
-        ],
-        "set workers",
-    ),
-    **dict.fromkeys(["evaluation_interval", "evaluation_num_env_runners"], "set evaluation.selection_episodes"),
-    **dict.fromkeys(["env", "env_config", "observation_space", "action_space"], "set env"),
-    "num_envs_per_env_runner": "set controller.envs",
-    "seed": "set seed",
-    **dict.fromkeys(
-        [
-            *("gym_env_vectorize_mode", "observation_filter", "batch_mode", "framework", "framework_str"),
-            *("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2", "restart_failed_env_runners"),
-        ],
-        "leave it out",
-    ),
-}
 _MIN_ROWS_A_RUNNER = 8
 _ATTEMPTS_IN_THE_DREAM = 3
 _LOSSES_SHOWN = ("policy_loss", "vf_loss", "qf_loss", "entropy")
 # How long Ray may take to see that the collectors' CPUs are free.
 _SETTLE_SECONDS = 2.0
-
-
-def algorithm_config(controller: RllibConfig) -> AlgorithmConfig:
-    """Refuses options that RLlib would silently ignore or only later stumble on."""
-    config = _CONFIGS[controller.algorithm]()
-    known = {name.rstrip("_") for name in dir(config) if not name.startswith("_") and not _is_method(config, name)}
-    for key in controller.options:
-        if key in _OWN_OPTIONS:
-            raise InputError(f"controller.options.{key} is set by dreamray; {_OWN_OPTIONS[key]}")
-        if key.rstrip("_") not in known:
-            hint = did_you_mean(key, known, "RLlib's AlgorithmConfig lists them")
-            raise InputError(f"{controller.algorithm.upper()} has no option {key!r}; {hint}")
-    config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=list(controller.layers), vf_share_layers=False))
-    # A lost runner is handled by building afresh: RLlib would wait for it even if its node is gone.
-    config.fault_tolerance(restart_failed_env_runners=False, ignore_env_runner_failures=False)
-    config.env_runners(gym_env_vectorize_mode="vector_entry_point", num_env_runners=0)
-    config.learners(num_learners=0, num_aggregator_actors_per_learner=0)
-    config.reporting(min_time_s_per_iteration=0).debugging(log_level="ERROR", log_sys_usage=False)
-    try:
-        config.update_from_dict(dict(controller.options))
-        with silenced():
-            config.copy().environment("CartPole-v1").validate()
-    except Exception as error:
-        raise InputError(f"RLlib refuses controller.options ({describe(error):.300})") from error
-    return config
-
-
-def _is_method(config: AlgorithmConfig, name: str) -> bool:
-    return callable(getattr(type(config), name, None))
 
 
 @dataclass(frozen=True)
