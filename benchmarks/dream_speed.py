@@ -36,7 +36,7 @@ def make_bundle(code_size: int, hidden: int) -> Bundle:
         "env": {"id": "none"},
         "codec": {"code_size": code_size},
         "dynamics": {"hidden": hidden, "head": 0, "mixtures": 5, "joint_mixture": False, "features": "zh"},
-        "controller": special_defaults()["images"]["controller"],
+        "controller": special_defaults()["images"]["controller"]["cma"],
         "dream": {"temperature": TEMPERATURE},
     }
     bundle = Bundle(Blueprint.model_validate(blueprint))
@@ -78,7 +78,7 @@ def plain(bundle: Bundle, weights: Tensor, steps: int, episodes: int) -> int:
         std = log_std.gather(2, chosen).exp() * TEMPERATURE**0.5
         change = distributions.Normal(mean.gather(2, chosen), std, validate_args=False).sample().squeeze(2)
         z = z + change * model.change_scale
-        reward, end = model.outcome_output(h).unbind(1)
+        reward, end, _ = model.outcome_output(h).unbind(1)
         returns += survival * reward
         survival *= 1 - end.sigmoid()
     return rows * steps

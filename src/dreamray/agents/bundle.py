@@ -40,6 +40,7 @@ _AGENT = TensorFormat("agent", 1, Blueprint, "copy it again, or run `dreamray tr
 
 class Bundle(nn.Module):
     episode_steps: Tensor
+    chosen_temperature: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -52,12 +53,18 @@ class Bundle(nn.Module):
         self.first_codes = torch.zeros(1, self.codec.code_size)
         # An episode's time limit, in agent steps.
         self.register_buffer("episode_steps", torch.tensor(1))
+        self.register_buffer("chosen_temperature", torch.tensor(1.0, dtype=torch.float64))
         self._choose_precision(cpu_precision())
         self.eval()
 
     @property
     def device(self) -> torch.device:
         return self.first_codes.device
+
+    @property
+    def temperature(self) -> float:
+        asked = self.blueprint.dream.temperature
+        return float(self.chosen_temperature) if asked == "auto" else asked
 
     @property
     def training_horizon(self) -> int:
@@ -78,7 +85,7 @@ class Bundle(nn.Module):
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:
         """Whole episodes from real first observations, unless told otherwise."""
-        settings: dict[str, Any] = {"horizon": int(self.episode_steps), "temperature": self.blueprint.dream.temperature}
+        settings: dict[str, Any] = {"horizon": int(self.episode_steps), "temperature": self.temperature}
         return Dream(self.dynamics, starts or self.dynamics.start(self.first_codes), **settings | changes)
 
     def tensors(self) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """Settings of C."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
@@ -12,8 +12,46 @@ class _ControllerConfig(Settings):
     """Where C is trained. Real steps count against the budget."""
 
 
+_Layers = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(min_length=1, max_length=16)]
+
+
+class ActorCriticConfig(Settings):
+    """C, trained by actor-critic in short dreams from replayed real states. This is the default kind."""
+
+    kind: Literal["actor_critic"] = "actor_critic"
+    """Trained by actor-critic, with a clipped ratio."""
+    arena: Literal["dream"] = "dream"
+    """It needs far more steps than a real env should give."""
+    layers: _Layers = (64, 64)
+    """Units of the tanh hidden layers, in the actor and in its critic."""
+    iterations: int = Field(60, ge=1)
+    """Iterations in the first round. In each, every learner dreams and then updates."""
+    later_iterations: int = Field(40, ge=1)
+    """Iterations in each later round."""
+    learners: int = Field(1, ge=1, le=4096)
+    """Tasks that train side by side, and whose weights are averaged every 5 iterations."""
+    rows: int = Field(256, ge=1, le=1_000_000)
+    """Dreams of one learner in an iteration."""
+    horizon: int = Field(24, ge=1, le=4096)
+    """Agent steps in each of them."""
+    epochs: int = Field(2, ge=1, le=1000)
+    """Passes over an iteration's steps."""
+    minibatches: int = Field(4, ge=1, le=65536)
+    """Updates in a pass."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """Of a round's first iteration; it falls to a tenth."""
+    discount: float = Field(0.98, ge=0, lt=1)
+    """Of rewards, for each agent step."""
+    trace_decay: float = Field(0.9, ge=0, le=1)
+    """The lambda of generalised advantages. Lower trusts the critic more, and the dream less."""
+    entropy: float = Field(0.01, ge=0)
+    """Weight of the bonus for keeping choices open."""
+    spread: float = Field(0.5, gt=0.05, le=10)
+    """Of the noise on Box actions at the start of each round, where their bounds are -1 and 1."""
+
+
 class CmaConfig(_ControllerConfig):
-    """C, evolved by CMA-ES. This is the default kind."""
+    """C, evolved by CMA-ES."""
 
     kind: Literal["cma"] = "cma"
     """Evolved by CMA-ES."""
@@ -50,7 +88,7 @@ class RllibConfig(_ControllerConfig):
     """Trained by RLlib."""
     algorithm: Literal["ppo", "sac", "appo"] = "ppo"
     """One of `ppo`, `sac` and `appo`."""
-    layers: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), min_length=1, max_length=16)
+    layers: _Layers = (64, 64)
     """Units of the tanh hidden layers, in the policy and in its critic."""
     steps: int = Field(150_000, ge=1)
     """Agent steps in a round; the last iteration is played to its end."""
@@ -60,6 +98,17 @@ class RllibConfig(_ControllerConfig):
     """Attributes of RLlib's `AlgorithmConfig`, such as `lr` and `gamma`."""
 
 
+def controller_kind(section: Any) -> str:
+    """Where no kind is named, settings that only CMA-ES takes stand for it."""
+    keys = set(section) if isinstance(section, dict) else set()
+    only_cma = keys & (CmaConfig.model_fields.keys() - ActorCriticConfig.model_fields.keys())
+    is_real = "arena" in keys and str(section["arena"]).lower() == "real"
+    return kind_or("cma" if only_cma or is_real else "actor_critic")(section)
+
+
 ControllerConfig = Annotated[
-    Annotated[CmaConfig, Tag("cma")] | Annotated[RllibConfig, Tag("rllib")], Discriminator(kind_or("cma"))
+    Annotated[ActorCriticConfig, Tag("actor_critic")]
+    | Annotated[CmaConfig, Tag("cma")]
+    | Annotated[RllibConfig, Tag("rllib")],
+    Discriminator(controller_kind),
 ]

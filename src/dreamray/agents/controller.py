@@ -24,8 +24,8 @@ class Controller(nn.Module):
         super().__init__()
         self._action = action
         self.register_buffer("_order", _action_order(action, config), persistent=False)
-        # PPO and APPO play a plain Gaussian, which the env clips.
-        self._clips = not isinstance(config, CmaConfig) and config.algorithm != "sac"
+        # The others are trained with a plain Gaussian, which is clipped.
+        self._clips = not (config.kind == "cma" or (config.kind == "rllib" and config.algorithm == "sac"))
         outputs = action.size if self._order is None else 1
         sizes = [feature_size, *config.layers, outputs]
         self._layer_shapes = [(after, before) for before, after in pairwise(sizes)]
@@ -49,14 +49,16 @@ class Controller(nn.Module):
         ]
         return torch.cat(pieces)
 
+    def unflatten(self) -> list[tuple[Tensor, Tensor]]:
+        """The inverse of `flatten`, for this controller's own weights."""
+        return [(m[0] / math.sqrt(m.shape[2]), bias.flatten()) for m, bias in self._split(self.weights.unsqueeze(0))]
+
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Weights `[P, D]` as matrices `[P, out, in]` and biases `[P, out, 1]`, with the scaling folded in."""
         layers: list[tuple[Tensor, Tensor]] = []
-        pieces = weights.split([o * (i + 1) for o, i in self._layer_shapes], dim=1)
-        for piece, (outputs, inputs) in zip(pieces, self._layer_shapes, strict=True):
-            matrix, bias = piece.unflatten(1, (outputs, inputs + 1)).split([inputs, 1], dim=2)
+        for matrix, bias in self._split(weights):
             if layers:
-                layers.append((matrix / math.sqrt(inputs), bias))
+                layers.append((matrix / math.sqrt(matrix.shape[2]), bias))
             else:
                 matrix = matrix / self.scale
                 layers.append((matrix, bias - matrix @ self.centre.unsqueeze(1)))
@@ -77,6 +79,13 @@ class Controller(nn.Module):
             band = ((outputs[:, 0].tanh() + 1) * (len(self._order) / 2)).long()
             choice = self._order[band.clamp_(0, len(self._order) - 1)]
         return functional.one_hot(choice, self._action.size).float()
+
+    def _split(self, weights: Tensor) -> list[tuple[Tensor, ...]]:
+        pieces = weights.split([o * (i + 1) for o, i in self._layer_shapes], dim=1)
+        return [
+            piece.unflatten(1, (outputs, inputs + 1)).split([inputs, 1], dim=2)
+            for piece, (outputs, inputs) in zip(pieces, self._layer_shapes, strict=True)
+        ]
 
 
 def _action_order(action: SpaceSpec, config: ControllerConfig) -> Tensor | None:

@@ -64,6 +64,6 @@ def _parts(
 
     features = gym.spaces.Box(-np.inf, np.inf, (dynamics.feature_size,), np.float32)
     space = observation_space(spec) if observation == "decoded" else features
-    temperature = blueprint.dream.temperature if temperature is None else temperature
+    temperature = bundle.temperature if temperature is None else temperature
     dream = bundle.dream(sample_endings=True, temperature=temperature)
     return dream, WorldView(space, observe, draw if spec.image_keys else None), spec.action

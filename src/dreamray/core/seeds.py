@@ -43,6 +43,11 @@ def uniform(luck: Array, count: int) -> Array:
     return (library.asarray(_shifted(halves, 9), dtype=library.float32) + 0.5) * 2.0**-23
 
 
+def uniform_rows(luck: torch.Tensor, count: int) -> torch.Tensor:
+    """`uniform` for tensors, by way of numpy on a CPU, where that is faster."""
+    return uniform(luck, count) if luck.is_cuda else torch.from_numpy(uniform(luck.numpy(), count))
+
+
 def _scramble(words: Array) -> Array:
     """The SplitMix64 output function."""
     words = (words ^ _shifted(words, 30)) * _FIRST_MIX

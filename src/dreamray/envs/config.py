@@ -59,11 +59,11 @@ class EnvConfig(Settings):
 class DreamConfig(Settings):
     """The dream that the controller is trained in."""
 
-    temperature: float = Field(1.0, ge=0, le=100)
-    """Divides the mixture's logits and multiplies its variance. Higher is harder to exploit."""
+    temperature: Annotated[float, Field(ge=0, le=100)] | Literal["auto"] = "auto"
+    """Divides the mixture's logits and multiplies its variance. `auto` starts at 1 and follows the real checks."""
     horizon: int = Field(150, ge=1, le=1_000_000)
-    """Agent steps in a training dream, at most an episode's."""
+    """Agent steps in a training dream of CMA-ES or RLlib, at most an episode's."""
     replayed_starts: float = Field(0.5, ge=0, le=1)
-    """Share of training dreams that start at any stored step; the rest start where episodes do."""
+    """Share of those dreams that start at any stored step; the rest start where episodes do."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU or a CPU that has it, else int8."""

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dreamray.core.protocols import Dynamics, State, Step, select_rows
-from dreamray.core.seeds import first_luck, uniform
+from dreamray.core.seeds import first_luck, uniform_rows
+
+_ROWS_OF_NOISE_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,43 @@ class Dream:
         return {**state, "luck": luck, "age": torch.zeros_like(luck)}
 
     def step(self, state: State, action: Tensor) -> Step:
-        draws, spread = self._draw(state["luck"])
-        noise = self.dynamics.shape_noise(draws[:, 1:])
-        noise = noise if spread is None else noise.index_select(0, spread)
-        following, reward, p_end = self.dynamics.imagine(state, action, noise, self.temperature)
+        return self.step_with(state, action, self.noise(state["luck"]))
+
+    def noise(self, luck: Tensor) -> Tensor:
+        """For each key, a uniform number for the ending and then the model's noise."""
+        draws = uniform_rows(luck, self.dynamics.noise_size + 1)
+        return torch.cat([draws[:, :1], self.dynamics.shape_noise(draws[:, 1:])], dim=1)
+
+    def step_with(self, state: State, action: Tensor, noise: Tensor) -> Step:
+        following, reward, p_end = self.dynamics.imagine(state, action, noise[:, 1:], self.temperature)
         if self.sample_endings:
-            p_end = ((draws[:, 0] if spread is None else draws[spread, 0]) < p_end).float()
+            p_end = (noise[:, 0] < p_end).float()
         return Step({**following, "luck": state["luck"] + 1, "age": state["age"] + 1}, reward, p_end)
 
     def stopped(self, state: State) -> Tensor:
         return state["age"] >= self.horizon
 
-    def _draw(self, luck: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Uniform numbers for each distinct key, and each row's place among them; on a GPU, simply for each row."""
-        count = self.dynamics.noise_size + 1
-        if luck.is_cuda:
-            return uniform(luck, count), None
-        keys, places = np.unique(luck.numpy(), return_inverse=True)
-        return torch.from_numpy(uniform(keys, count)), torch.from_numpy(places)
+
+class LockstepDream:
+    """The same dream for rows that all start together: noise is drawn once a seed, for many steps at a time."""
+
+    def __init__(self, dream: Dream) -> None:
+        self._dream = dream
+
+    def reset(self, seeds: Sequence[int]) -> State:
+        state = self._dream.reset(seeds)
+        self._keys, places = state["luck"].unique(return_inverse=True)
+        self._ahead: list[Tensor] = []
+        return {**state, "place": places}
+
+    def step(self, state: State, action: Tensor) -> Step:
+        if not self._ahead:
+            steps = max(1, min(self._dream.horizon, _ROWS_OF_NOISE_AT_ONCE // len(self._keys)))
+            keys = self._keys + torch.arange(steps, device=self._keys.device).flip(0).unsqueeze(1)
+            self._ahead, self._keys = list(self._dream.noise(keys.flatten()).chunk(steps)), self._keys + steps
+        step = self._dream.step_with(state, action, self._ahead.pop().index_select(0, state["place"]))
+        step.state["place"] = state["place"]
+        return step
+
+    def stopped(self, state: State) -> Tensor:
+        return self._dream.stopped(state)

@@ -71,7 +71,7 @@ class MixtureDynamicsConfig(Settings):
     learning_rate: float = Field(5e-3, gt=0)
     """Peak rate of the first round; later rounds use half."""
     weight_decay: float = Field(0.01, ge=0)
-    """AdamW's weight decay."""
+    """Decoupled, as AdamW's is."""
     mixed_precision: bool = False
     """On a GPU, fit with bf16 products if all observations are images."""
 

@@ -51,14 +51,11 @@ class Mixture:
         return torch.cat([choice.log().neg_().log_().neg_(), torch.special.ndtri(offset)], dim=1)
 
     def sample(self, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
-        """`[B, size]`. As in the paper, temperature divides the logits and multiplies the variance."""
-        logits, mean, log_std = self.split(output)
-        gumbel, normal = noise.split([self.logit_count, self.size], dim=1)
-        score = torch.add(logits, gumbel.view_as(logits), alpha=temperature)
-        # argmax over a middle axis is many times slower than these three passes.
-        torch.eq(score, score.amax(1, keepdim=True), out=score)
-        numbers = torch.arange(self.components, device=score.device).unsqueeze(1)
-        winner = score.mul_(numbers).amax(1, keepdim=True).long()
-        winner = winner.expand(-1, 1, self.size)
-        std = log_std.gather(1, winner).squeeze(1).clamp_(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
-        return mean.gather(1, winner).squeeze(1).addcmul_(std, normal, value=math.sqrt(temperature))
+        """`[B, size]`, overwriting `output`. As in the paper, temperature divides the logits and multiplies the variance."""
+        count = self.logit_count
+        score = torch.add(output[:, :count], noise[:, :count], alpha=temperature).view(len(output), self.components, -1)
+        # argmax and gather over a middle axis are slower than these passes. A tie, one draw in millions, adds up.
+        wins = torch.eq(score, score.amax(1, keepdim=True), out=score).unsqueeze(1)
+        mean, log_std = output[:, count:].view(len(output), 2, self.components, -1).mul_(wins).sum(2).unbind(1)
+        std = log_std.clamp(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
+        return torch.addcmul(mean, std, noise[:, count:], value=math.sqrt(temperature))

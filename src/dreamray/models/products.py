@@ -26,7 +26,7 @@ def cpu_precision() -> Precision:
 def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precision: Precision) -> Product:
     """`x @ weight.T + bias` from and to fp32, for inputs whose columns lie between `low` and `high`.
 
-    The product may overwrite its input. On a GPU, int8 means bf16.
+    On a GPU, int8 means bf16.
     """
     weight, bias = weight.detach(), bias.detach()
     if precision == "fp32" or weight.numel() < _MIN_WEIGHTS_TO_NARROW:
@@ -53,7 +53,7 @@ def _int8_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor) -> Pr
     gain, shift = 1 / step, anchor_level - anchor / step + 0.5
 
     def product(x: Tensor) -> Tensor:
-        x = torch.addcmul(shift, x, gain, out=x).clamp_(0, 127).int().to(torch.uint8)
+        x = torch.addcmul(shift, x, gain).clamp_(0, 127).to(torch.int8).view(torch.uint8)  # uint8 is slower to make
         return torch.ops.onednn.qlinear_pointwise(
             x, 1.0, 0, packed, weight_step, zero_points, offset, 1.0, 0, torch.float32, "none", [], ""
         )

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import tomli_w
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from dreamray.agents.config import CmaConfig, ControllerConfig
+from dreamray.agents.config import ActorCriticConfig, ControllerConfig, controller_kind
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.jobs import without_job_folder
 from dreamray.core.settings import Settings
@@ -57,7 +57,7 @@ class RunConfig(Settings):
     codec: CodecConfig = CodecConfig()
     dynamics: DynamicsConfig = MdnRnnConfig()
     dream: DreamConfig = DreamConfig()
-    controller: ControllerConfig = CmaConfig()
+    controller: ControllerConfig = ActorCriticConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
 
     @field_validator("gpus")
@@ -70,14 +70,15 @@ class RunConfig(Settings):
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> "RunConfig":
         try:
-            return cls.model_validate(settings)
+            return cls.model_validate(for_its_controller(settings))
         except ValidationError as error:
             # A misspelt key often explains the other complaints.
             problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         section, *inner = map(str, problem["loc"] or ["the config"])
         kinds = kinds_of(section)
         kind = inner.pop(0) if kinds and inner else None
-        key = ".".join([section, *inner])
+        # The branches of a union of values are named in the path too.
+        key = ".".join([section, *(part for part in inner if not part.startswith(("constrained-", "literal[")))])
         if problem["type"] == "union_tag_invalid":
             raise InputError(f"{key}.kind cannot be {problem['input']['kind']!r:.80}; choose from {', '.join(kinds)}")
         if problem["type"] == "extra_forbidden":
@@ -120,6 +121,17 @@ def kinds_of(section: str) -> dict[str, type[BaseModel]]:
     """Empty unless the section has several kinds."""
     models = section_types(RunConfig.model_fields[section].annotation) if section in RunConfig.model_fields else []
     return {model.model_fields["kind"].default: model for model in models} if len(models) > 1 else {}
+
+
+def for_its_controller(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Name the controller's kind. A table such as `[controller.cma]` applies under that kind, and only then."""
+    section, kinds = settings.get("controller", {}), kinds_of("controller")
+    if not isinstance(section, Mapping):
+        return dict(settings)
+    own = {key: value for key, value in section.items() if not (key in kinds and isinstance(value, Mapping))}
+    kind = controller_kind(own)
+    below = section[kind] if kind in section.keys() - own.keys() else {}
+    return {**settings, "controller": {"kind": kind, **below, **own}}
 
 
 def all_keys(model: type[BaseModel] = RunConfig) -> list[str]:

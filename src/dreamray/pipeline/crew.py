@@ -42,8 +42,12 @@ class Crew(contextlib.ExitStack):
     @cached_property
     def collectors(self) -> Workers:
         if self._config.workers == 0:
-            return self.enter_context(contextlib.closing(InProcessWorkers(self._maker, self._disposable)))
+            return self.here
         return self._cpu_actors
+
+    @cached_property
+    def here(self) -> Workers:
+        return self.enter_context(contextlib.closing(InProcessWorkers(self._maker, self._disposable)))
 
     @property
     def dreamers(self) -> Workers:

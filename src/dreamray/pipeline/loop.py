@@ -6,8 +6,7 @@ import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from dreamray.agents.bundle import Bundle
 from dreamray.agents.policies import Population
@@ -18,8 +17,11 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
+from dreamray.envs.dream import LockstepDream
+from dreamray.pipeline.budget import Budget
 from dreamray.pipeline.checkpointing import RunState
 from dreamray.pipeline.config import RunConfig
+from dreamray.pipeline.controller_stage import ControllerStage
 from dreamray.pipeline.crew import Crew
 from dreamray.pipeline.display import Display
 from dreamray.pipeline.evaluation import score_agent
@@ -27,15 +29,11 @@ from dreamray.pipeline.folder import RunFolder, locked
 from dreamray.pipeline.records import STAGES, Result, RoundRecord, StopReason
 from dreamray.training import pictures
 from dreamray.training.codes import Encoding
-from dreamray.training.evolve import Evolution
 from dreamray.training.play import Play, Score
-from dreamray.training.starts import training_starts
 from dreamray.training.workers import Shipment
 from dreamray.training.world_model import codec_fit, dynamics_fit
 
 _DREAM_SCORE_EPISODES = 128
-# Of a budget that is running out, the share kept for a round's selection episodes.
-_SELECTION_SHARE = 1 / 3
 
 
 @contextlib.contextmanager
@@ -61,6 +59,7 @@ class CoTraining:
         self._state, self._crew = state, crew
         self.progress, self._config = state.progress, state.progress.config
         self._bundle, self._store = state.bundle, state.store
+        self._budget = Budget(state.progress)
 
     def run(self, stages: float = math.inf) -> Result | None:
         """To the end, or to a pause with no result once the run has so many stages behind it."""
@@ -83,14 +82,11 @@ class CoTraining:
 
     def _collect(self, seed: int) -> None:
         config, first = self._config.collect, self._round == 1
-        allowance = self._steps_before_selection()
-        if allowance is not None and self._config.controller.arena == "real":
-            allowance = math.ceil(allowance / 4)  # the rest is for the search
         score = self._play(
             seed,
             config.steps if first else config.later_steps,
             count_steps=True,
-            allowance=allowance,
+            allowance=self._budget.for_collecting,
             random_share=1.0 if first else config.random_share,
         )
         if first and score:
@@ -104,7 +100,7 @@ class CoTraining:
             )
 
     def _fit_dynamics(self, seed: int) -> None:
-        carried = self._state.carried
+        carried, self.progress.fitted_shards = self._state.carried, len(self._store.shards)
         fit = dynamics_fit(self._bundle, self._codes(), self._crew.fitter, self._round == 1, seed, carried.get("table"))
         self._state.complete(fit)
         if fit.table:
@@ -114,40 +110,37 @@ class CoTraining:
         )
 
     def _train_controller(self, seed: int) -> None:
-        state, crew, codes = self._state, self._crew, self._codes()
-        in_dream, allowance = self._config.controller.arena == "dream", self._steps_before_selection()
-        starts = training_starts(self._bundle, codes, np.random.default_rng(seed))
-        shipment = Shipment(self._bundle, starts if in_dream else None)
-        if self._config.controller.kind == "rllib":
-            with crew.rllib(shipment, under_prefix("rllib", state.carried), allowance, seed) as learner:
-                state.complete(learner)
-            weights, steps = learner.weights, learner.steps
-            state.carried |= with_prefix("rllib", learner.carried)
+        state, progress, kind = self._state, self.progress, self._config.controller.kind
+        stage = ControllerStage(self._bundle, self._store, self._codes(), self._crew, self._budget, seed)
+        with stage.open(under_prefix(kind, state.carried)) as (learner, guard):
+            state.complete(guard)
+        if guard.drifted:
+            state.display.say(f"round {self._round}: the dream's return rose and the real one did not, so C stops here")
+        self._bundle.controller.weights.copy_(guard.weights)
+        state.carried |= with_prefix(kind, learner.carried)
+        progress.real_steps += guard.real_steps
+        if self._config.controller.arena == "dream":
+            progress.dream_steps += learner.steps
         else:
-            evolution = Evolution(shipment, codes, crew.dreamers if in_dream else crew.collectors, allowance, seed)
-            state.complete(evolution)
-            weights, steps = evolution.weights, evolution.steps
-        self._bundle.controller.weights.copy_(weights)
-        if in_dream:
-            self.progress.dream_steps += steps
-        else:
-            self.progress.real_steps += steps
+            progress.real_steps += learner.steps
 
     def _select(self, seed: int) -> None:
         progress, number = self.progress, self._round
-        score = self._play(seed, self._config.evaluation.selection_episodes, allowance=self._steps_left())
+        episodes, share = self._config.evaluation.selection_episodes, self._budget.left_in_round
+        score = self._play(seed, episodes, self._budget.left, enough=None if share is None else max(1, share))
         seeds = [training_seed(seed, "dream", episode) for episode in range(_DREAM_SCORE_EPISODES)]
-        dream_return = float(rollout(self._bundle.dream(), Population(self._bundle), seeds).returns.mean())
-        best = self._best().selection if progress.rounds else None
-        # On a tie the later agent wins, since its model has seen more.
-        kept = best is None or (score is not None and score.at_least(best))
+        dreamed = rollout(LockstepDream(self._bundle.dream()), Population(self._bundle), seeds).returns
+        dream_return, temperature = float(dreamed.mean()), self._bundle.temperature
+        # Against all earlier rounds, so that a row of slightly worse agents cannot add up.
+        earlier = [record.selection for record in progress.rounds if record.selection]
+        kept = not earlier or (score is not None and all(score.replaces(e, float(dreamed.std())) for e in earlier))
         if kept:
             self._state.folder.result.unlink(missing_ok=True)
             self._bundle.save(self._state.folder.agent)
             progress.best_round, progress.final_score = number, None
         progress.longest_episode = self._config.env.action_repeat * max(map(len, self._store))
         progress.rounds.append(
-            RoundRecord(round=number, selection=score, dream_return=dream_return, real_steps=progress.real_steps)
+            RoundRecord(round=number, selection=score, dream_return=dream_return, temperature=temperature, real_steps=progress.real_steps)
         )
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.journal.scalars("round", number, progress.real_steps, returns)
@@ -156,34 +149,22 @@ class CoTraining:
             f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"
         )
 
-    def _play(
-        self, seed: int, total: int, allowance: int | None, count_steps: bool = False, random_share: float = 0.0
-    ) -> Score | None:
+    def _play(self, seed: int, total: int, allowance: int | None, **options: Any) -> Score | None:
         workers, seed_of = self._crew.collectors, partial(training_seed, seed)
         workers.broadcast(Shipment(self._bundle))
-        play = Play(workers, self._config.env, seed_of, total, count_steps, allowance, random_share, self._store)
+        play = Play(workers, self._config.env, seed_of, total, allowance=allowance, store=self._store, **options)
         self._state.complete(play)
         self.progress.real_steps += play.real_steps
         return play.score()
 
     def _codes(self) -> EpisodeStore:
-        encoding = Encoding(self._bundle, self._store, self._crew.fitter, self._state.folder.code_cache)
+        shards = self._store.shards[: self.progress.fitted_shards]
+        encoding = Encoding(self._bundle, shards, self._crew.fitter, self._state.folder.code_cache)
         self._state.display.run(self._state.title("encode"), encoding)
         return encoding.codes
 
     def _best(self) -> RoundRecord:
         return self.progress.rounds[self.progress.best_round - 1]
-
-    def _steps_left(self) -> int | None:
-        budget = self._config.budget.real_steps
-        return None if budget is None else budget - self.progress.real_steps
-
-    def _steps_before_selection(self) -> int | None:
-        left = self._steps_left()
-        if left is None:
-            return None
-        most = self._config.evaluation.selection_episodes * self._config.env.step_limit
-        return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self.progress.longest_episode)))
 
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
@@ -198,7 +179,7 @@ class CoTraining:
             return "target_return"
         if len(self.progress.rounds) >= self._config.rounds:
             return "rounds"
-        left = self._steps_left()
+        left = self._budget.left
         # A round that could not score its agent could not keep it.
         if self.progress.stage == 0 and left is not None and left <= self.progress.longest_episode:
             return "budget.real_steps"

@@ -19,6 +19,7 @@ class RoundRecord(Settings):
     round: int
     selection: Score | None
     dream_return: float
+    temperature: float
     real_steps: int
 
 
@@ -47,6 +48,7 @@ class Progress(BaseModel):
     rounds: list[RoundRecord] = Field(default_factory=list)
     stage: int = 0
     shards: int = 0
+    fitted_shards: int = 0  # those that M has seen, since checks add more while C trains
     metrics_bytes: int = 0
     real_steps: int = 0
     dream_steps: int = 0

@@ -26,16 +26,16 @@ class Encoding:
     The cache is keyed by V's weights, so only shards that this V has not seen are encoded.
     """
 
-    def __init__(self, bundle: Bundle, store: EpisodeStore, workers: Workers, cache: Path) -> None:
-        self._workers, self._store, self.total = workers, store, len(store.shards)
+    def __init__(self, bundle: Bundle, shards: list[list[Episode]], workers: Workers, cache: Path) -> None:
+        self._workers, self._shards, self.total = workers, shards, len(shards)
         workers.broadcast(Shipment(bundle))
         folder = cache / f"{checksum(bundle.codec.state_dict()):08x}"
         for stale in set(cache.glob("*")) - {folder}:
             shutil.rmtree(stale)
         try:
-            self.codes = EpisodeStore(folder, store.spec)
+            self.codes = EpisodeStore(folder, bundle.blueprint.spec)
         except InputError:  # as after a kill while it was being deleted
-            self.codes = EpisodeStore(folder, store.spec, keep_shards=0)
+            self.codes = EpisodeStore(folder, bundle.blueprint.spec, keep_shards=0)
 
     @property
     def done(self) -> int:
@@ -46,7 +46,7 @@ class Encoding:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        shards = self._store.shards[self.done : self.done + _SHARDS_AT_ONCE]
+        shards = self._shards[self.done : self.done + _SHARDS_AT_ONCE]
         for codes in self._workers.map([partial(_encode_shard, shard) for shard in shards]):
             self.codes.add(codes)
         return {}

@@ -19,6 +19,10 @@ class CollectConfig(Settings):
 class EvaluationConfig(Settings):
     """Scoring in the real env."""
 
+    checks: int = Field(3, ge=0, le=1000)
+    """Pauses in C's training, to choose its checkpoint and temperature on real episodes. 0 turns the guard off."""
+    check_episodes: int = Field(4, ge=2)
+    """Episodes in each. They count as real steps and train M too."""
     selection_episodes: int = Field(20, ge=1)
     """Episodes after each round that decide which agent is kept. They count as real steps and train M too."""
     episodes: int = Field(100, ge=1, le=10_000_000)

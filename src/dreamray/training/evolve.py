@@ -33,6 +33,7 @@ class Evolution:
         self._shortest_useful = self._blueprint.env.action_repeat * min(len(episode) for episode in codes)
         self.total, self.done, self.steps = self._config.generations, 0, 0
         self.weights = bundle.controller.weights.clone()
+        self.carried: dict[str, Tensor] = {}  # each round's search starts afresh, around the controller
         self._search = Search(self.weights.numpy(), self._config, seed)
         workers.broadcast(shipment)
 

@@ -18,6 +18,7 @@ from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
+from dreamray.training.soap import Soap
 from dreamray.training.state_table import StateTable
 from dreamray.training.workers import Shipment, Workers
 
@@ -59,7 +60,7 @@ class _Block:
         model, device = getattr(shipment.bundle, self.name), shipment.bundle.device
         model.load_state_dict(self.weights)
         parameters, on_gpu = list(model.parameters()), device.type == "cuda"
-        optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=self.weight_decay, fused=True)
+        optimizer = Soap(parameters, self.weight_decay)
         load_moments(optimizer, self.moments)
 
         def loss(batch: tuple[Any, ...]) -> dict[str, Tensor]:
@@ -92,7 +93,7 @@ class _Block:
 
 @dataclass
 class ModelFit:
-    """AdamW with a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
+    """SOAP with a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
 
     name: str
     bundle: Bundle

@@ -28,3 +28,17 @@ class Learner(Job, Protocol):
     def save(self) -> dict[str, Tensor]: ...
 
     def load(self, saved: dict[str, Tensor]) -> None: ...
+
+
+class ControllerLearner(Learner, Protocol):
+    @property
+    def weights(self) -> Tensor:
+        """The controller's, so far."""
+
+    @property
+    def carried(self) -> dict[str, Tensor]:
+        """For its like in the next round."""
+
+    @property
+    def steps(self) -> int:
+        """Played in its arena so far."""

@@ -18,6 +18,8 @@ from dreamray.training.workers import Workers
 # A wave is at least this many tasks where it can be, and grows with the stage so as to fill many workers.
 _MIN_WAVE_TASKS = 8
 _WAVES_IN_A_LONG_STAGE = 8
+# Of a later agent: as much as one episode that is this many standard deviations better.
+_HEAD_START = 3.0
 
 
 class Score(Settings):
@@ -30,10 +32,14 @@ class Score(Settings):
         sem = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
         return cls(return_mean=float(returns.mean()), return_sem=float(sem), episodes=len(returns))
 
-    def at_least(self, other: "Score") -> bool:
-        """Compares means less a standard error at one spread, so a few lucky episodes do not beat many."""
-        spread = max(score.return_sem * math.sqrt(score.episodes) for score in (self, other))
-        return self.return_mean - other.return_mean >= spread * (self.episodes**-0.5 - other.episodes**-0.5)
+    def replaces(self, earlier: "Score", guessed_spread: float = 0.0) -> bool:
+        """Compares means less a standard error at one spread, so a few lucky episodes do not beat many.
+
+        A later agent's model has seen more, which counts where both have too few episodes to tell.
+        """
+        spread = max(earlier.return_sem * math.sqrt(earlier.episodes), guessed_spread if earlier.episodes < 3 else 0)
+        doubt = self.episodes**-0.5 - earlier.episodes**-0.5 - _HEAD_START / max(self.episodes, earlier.episodes)
+        return self.return_mean - earlier.return_mean >= spread * doubt
 
     def __str__(self) -> str:
         digits = 1 if abs(self.return_mean) >= 10 else 3
@@ -45,7 +51,7 @@ class Play:
     """Plays until `total` episodes, or with `count_steps` until `total` raw steps, and never past `allowance`.
 
     Episodes go out in waves small enough that each could reach its time limit within the allowance. Only
-    the very last can be cut short, and that one is stored but not scored.
+    the very last can be cut short, and that one is stored but not scored. None begins after `enough` steps.
     """
 
     workers: Workers
@@ -56,10 +62,12 @@ class Play:
     allowance: int | None = None
     random_share: float = 0.0
     store: EpisodeStore | None = None
+    enough: int | None = None
 
     def __post_init__(self) -> None:
         if self.count_steps and self.allowance is not None:
             self.total = min(self.total, self.allowance)
+        self._last_start = min(steps for steps in (self.allowance, self.enough, math.inf) if steps is not None)
         self.real_steps = 0
         self._returns: list[float] = []  # NaN for a cut episode
 
@@ -69,12 +77,12 @@ class Play:
 
     @property
     def finished(self) -> bool:
-        return self.done >= self.total or (self.allowance is not None and self.real_steps >= self.allowance)
+        return self.done >= self.total or self.real_steps >= self._last_start
 
     def step(self) -> Metrics:
         left = None if self.allowance is None else self.allowance - self.real_steps
         played = len(self._returns)
-        seeds = [self.seed_of(played + number) for number in range(self._wave_size(left))]
+        seeds = [self.seed_of(played + number) for number in range(self._wave_size())]
         tasks = [
             RealTask(seeds[first : first + self.env.batch], None, left, self.random_share, self.store is not None)
             for first in range(0, len(seeds), self.env.batch)
@@ -98,10 +106,10 @@ class Play:
     def load(self, saved: dict[str, Tensor]) -> None:
         self.real_steps, self._returns = int(saved["steps"]), saved["returns"].tolist()
 
-    def _wave_size(self, left: int | None) -> int:
+    def _wave_size(self) -> int:
         length = self.real_steps / len(self._returns) if self._returns else self.env.step_limit
         per_episode = length if self.count_steps else 1
         wanted = math.ceil((self.total - self.done) / per_episode)
         tasks = max(_MIN_WAVE_TASKS, int(self.total / per_episode / self.env.batch / _WAVES_IN_A_LONG_STAGE))
-        affordable = wanted if left is None else max(1, left // self.env.step_limit)
-        return min(wanted, affordable, tasks * self.env.batch)
+        affordable = max(1, (self._last_start - self.real_steps) / self.env.step_limit)
+        return int(min(wanted, affordable, tasks * self.env.batch))

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
-_UPDATES_A_BASIS = 20
-# Larger matrices get plain Adam, since their eigenvectors would cost more than they save.
-_LARGEST_SIDE = 1024
+_FIRST_UPDATES, _UPDATES_A_SAMPLE, _UPDATES_A_BASIS = 3, 3, 30
+# A longer side is not rotated, since its eigenvectors would cost more than they save.
+_LONGEST_SIDE = 400
 
 
 class Soap(torch.optim.Optimizer):
-    """Small recurrent models need several times fewer updates with it than with Adam."""
+    """Small models need several times fewer updates with it than with Adam."""
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
@@ -23,27 +23,45 @@ class Soap(torch.optim.Optimizer):
         [group] = self.param_groups
         for weight in group["params"]:
             if weight.grad is not None:
-                direction = _direction(weight.grad, self.state[weight])
+                gradient = weight.grad.flatten(1) if weight.ndim > 1 else weight.grad
+                direction = _direction(gradient, self.state[weight]).view_as(weight)
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction, alpha=group["lr"])
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-    rotates = gradient.ndim == 2 and max(gradient.shape) <= _LARGEST_SIDE
+    """Both of Adam's moments are kept in the rotated space."""
     if not state:
         state |= {"step": torch.zeros(()), "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
-        if rotates:
-            state |= {"rows": (gradient @ gradient.T).zero_(), "columns": (gradient.T @ gradient).zero_()}
     step = int(state["step"].add_(1))
+    if gradient.ndim == 2 and (step <= _FIRST_UPDATES or step % _UPDATES_A_SAMPLE == 0):
+        _follow_covariances(gradient, state, renew=step <= _FIRST_UPDATES or step % _UPDATES_A_BASIS == 0)
+    gradient = _rotate(gradient, state)
     mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM)
-    if rotates:
-        state["rows"].addmm_(gradient, gradient.T, beta=_MEMORY)
-        state["columns"].addmm_(gradient.T, gradient, beta=_MEMORY)
-        if step <= 3 or step % _UPDATES_A_BASIS == 0:
-            state["left"], state["right"] = _eigenvectors(state["rows"]), _eigenvectors(state["columns"])
-        gradient, mean = state["left"].T @ torch.stack([gradient, mean]) @ state["right"]
     square = state["square"].mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
     direction = (mean / square.sqrt().add_(1e-10)).mul_((1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step))
-    return state["left"] @ direction @ state["right"].T if rotates else direction
+    return _rotate_back(direction, state)
+
+
+def _follow_covariances(gradient: Tensor, state: dict[str, Tensor], renew: bool) -> None:
+    mean = _rotate_back(state["mean"], state) if renew else None
+    for side, vectors in (("left", gradient), ("right", gradient.T)):
+        if len(vectors) <= _LONGEST_SIDE:
+            covariance = state.setdefault(f"{side}_covariance", gradient.new_zeros(len(vectors), len(vectors)))
+            covariance.addmm_(vectors, vectors.T, beta=_MEMORY**_UPDATES_A_SAMPLE)
+            if renew:
+                state[side] = _eigenvectors(covariance)
+    if mean is not None:
+        state["mean"] = _rotate(mean, state)
+
+
+def _rotate(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
+    matrix = state["left"].T @ matrix if "left" in state else matrix
+    return matrix @ state["right"] if "right" in state else matrix
+
+
+def _rotate_back(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
+    matrix = state["left"] @ matrix if "left" in state else matrix
+    return matrix @ state["right"].T if "right" in state else matrix
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

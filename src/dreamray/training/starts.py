@@ -4,47 +4,61 @@ import numpy as np
 import torch
 
 from dreamray.agents.bundle import Bundle
-from dreamray.core.protocols import Dynamics, State, select_rows
+from dreamray.core.protocols import Dynamics, State
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 
-_START_STATES = 4096
+_MOST_STATES = 32_768
+_MOST_BYTES = 2**26
+# Neighbouring states share one replay, so they are drawn in stretches, this many steps apart.
+_STRIDE = 4
 _ROWS_AT_ONCE = 512
 
 
 def training_starts(bundle: Bundle, codes: EpisodeStore, rng: np.random.Generator) -> State:
     """Also sets the scale of the controller's inputs, from states along the stored episodes."""
     dynamics, blueprint = bundle.dynamics, bundle.blueprint
-    positions = Sampler(codes.episodes).positions(_START_STATES, rng)
-    states = replayed_states(dynamics, codes, positions, memory_steps=2 * blueprint.dynamics.window)
+    state_bytes = sum(value.nbytes for value in dynamics.start(bundle.first_codes[:1]).values())
+    stretch = blueprint.dynamics.window
+    positions = _positions(codes, min(_MOST_STATES, max(1, _MOST_BYTES // state_bytes)), stretch, rng)
+    states = replayed_states(dynamics, codes, positions, stretch)
     bundle.controller.calibrate(dynamics.features(states))
-    fresh = round(_START_STATES * (1 - blueprint.dream.replayed_starts))
-    firsts = dynamics.start(bundle.first_codes[torch.arange(fresh) % len(bundle.first_codes)])
-    for key, value in firsts.items():
-        states[key][:fresh] = value
+    if blueprint.controller.kind != "actor_critic":
+        fresh = round(len(positions) * (1 - blueprint.dream.replayed_starts))
+        firsts = dynamics.start(bundle.first_codes[torch.arange(fresh) % len(bundle.first_codes)])
+        for key, value in firsts.items():
+            states[key][:fresh] = value
     return states
 
 
-def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, memory_steps: int) -> State:
-    """The state at each `(episode, step)`, after following up to `memory_steps` real steps before it."""
-    sampler = Sampler(codes.episodes)
-    parts = [
-        _replay(dynamics, sampler, positions[first : first + _ROWS_AT_ONCE], memory_steps)
-        for first in range(0, len(positions), _ROWS_AT_ONCE)
-    ]
-    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
-
-
 @torch.no_grad()
-def _replay(dynamics: Dynamics, sampler: Sampler, positions: np.ndarray, memory_steps: int) -> State:
-    leads = np.minimum(positions[:, 1], memory_steps)
-    batch = sampler.windows(np.stack([positions[:, 0], positions[:, 1] - leads], axis=1), memory_steps)
-    codes = batch.obs["mean"]
-    state = dynamics.start(codes[:, 0])
-    arrived = select_rows(state, torch.arange(len(positions)))
-    for step in range(1, leads.max() + 1):
-        state = dynamics.observe(state, batch.action[:, step - 1], codes[:, step])
-        due = torch.from_numpy(leads == step)
-        for key, value in state.items():
-            arrived[key][due] = value[due]
-    return arrived
+def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, stretch: int) -> State:
+    """The state at each `(episode, step)`, after following between one and two stretches of real steps before it."""
+    firsts = np.maximum(positions[:, 1] // stretch - 1, 0) * stretch
+    origins, rows = np.unique(np.stack([positions[:, 0], firsts], axis=1), axis=0, return_inverse=True)
+    leads, sampler = positions[:, 1] - firsts, Sampler(codes.episodes)
+    states = dynamics.start(torch.zeros(len(positions), codes.episodes[0].obs["mean"].shape[1]))
+    for top in range(0, len(origins), _ROWS_AT_ONCE):
+        wanted = np.flatnonzero((rows >= top) & (rows < top + _ROWS_AT_ONCE))
+        batch = sampler.windows(origins[top : top + _ROWS_AT_ONCE], 2 * stretch)
+        state = dynamics.start(batch.obs["mean"][:, 0])
+        for step in range(leads[wanted].max() + 1):
+            if step:
+                state = dynamics.observe(state, batch.action[:, step - 1], batch.obs["mean"][:, step])
+            due = wanted[leads[wanted] == step]
+            for key, value in state.items():
+                states[key][due] = value[rows[due] - top]
+    return states
+
+
+def _positions(codes: EpisodeStore, most: int, stretch: int, rng: np.random.Generator) -> np.ndarray:
+    """In random order, and all steps equally likely."""
+    lengths = np.array([len(episode) for episode in codes])
+    counts = -(-lengths // stretch)
+    ends, stride = counts.cumsum(), int(np.clip(lengths.sum() // most, 1, min(_STRIDE, stretch)))
+    chosen = rng.choice(ends[-1], min(ends[-1], -(-ends[-1] * most * stride // lengths.sum())), replace=False)
+    episodes = np.searchsorted(ends, chosen, side="right")
+    offsets = rng.integers(stride, size=(len(chosen), 1)) + np.arange(0, stretch, stride)
+    steps = ((chosen - (ends - counts)[episodes]) * stretch)[:, None] + offsets
+    rows, columns = np.nonzero((offsets < stretch) & (steps < lengths[episodes, None]))
+    return rng.permutation(np.stack([episodes[rows], steps[rows, columns]], axis=1))[:most]

@@ -11,6 +11,7 @@ from dreamray.agents.policies import Exploring, Perceiving, Population
 from dreamray.agents.rollout import rollout
 from dreamray.core.episode import Episode, Outcome
 from dreamray.core.protocols import Policy
+from dreamray.envs.dream import LockstepDream
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
 from dreamray.training.workers import Shipment, Task, Workers
@@ -58,8 +59,11 @@ class DreamTask:
     horizon: int
 
     def __call__(self, pool: EnvPool, shipment: Shipment) -> Played:
-        dream = shipment.bundle.dream(shipment.starts, horizon=self.horizon)
-        returns, steps = rollout(dream, Population(shipment.bundle, torch.tensor(self.weights)), self.seeds)
+        bundle = shipment.bundle
+        dream = bundle.dream(shipment.starts, horizon=self.horizon)
+        # A CUDA graph replays one step, so its noise must be drawn within it.
+        world = dream if bundle.device.type == "cuda" else LockstepDream(dream)
+        returns, steps = rollout(world, Population(bundle, torch.tensor(self.weights)), self.seeds)
         return Played(returns.numpy().astype(np.float64), steps)
 
 
@@ -78,7 +82,9 @@ def score_population(
     ]
     tasks = [make_task(seeds[across] * len(candidates[down]), candidates[down]) for down, across in tiles]
     returns, steps = np.empty((len(candidates), len(seeds))), 0
+    episodes: list[Episode] = []
     for tile, played in zip(tiles, workers.map(tasks), strict=True):
         returns[tile] = played.returns.reshape(returns[tile].shape)
         steps += played.steps
-    return Played(returns, steps)
+        episodes += played.episodes
+    return Played(returns, steps, episodes=episodes)

@@ -86,16 +86,21 @@ def _draw_codes(batch: Batch, rng: np.random.Generator, noise: float) -> Tensor:
     return torch.addcmul(code.mean, code.std, normal, value=noise)
 
 
+def _range(seen: list[Any]) -> Tensor:
+    return torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0))
+
+
 def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
     """Where dreams start, how long they last and what values they may take."""
-    code_ranges, reward_ranges = [], []
+    code_ranges, rewards, last_rewards = [], [], []
     for episode in codes:
         means = episode.obs["mean"][: len(episode) + episode.has_last_obs]
         code_ranges += [means.min(0), means.max(0)]
-        reward_ranges += [episode.reward.min(), episode.reward.max()]
-    bundle.dynamics.confine(
-        *(torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0)) for seen in (code_ranges, reward_ranges))
-    )
+        ordinary, last = np.split(episode.reward, [len(episode) - (episode.ending == "terminated")])
+        rewards += [ordinary.min(), ordinary.max()] if len(ordinary) else []
+        last_rewards += list(last)
+    reward_range = torch.stack([_range(rewards or last_rewards), _range(last_rewards or rewards)], dim=1)
+    bundle.dynamics.confine(_range(code_ranges), reward_range)
     newest = codes.episodes[-_FIRST_CODES:]
     bundle.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
     env = bundle.blueprint.env

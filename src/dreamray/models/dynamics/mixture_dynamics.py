@@ -17,6 +17,7 @@ from dreamray.models.products import Product, make_product
 
 # How far a dream may leave the codes seen so far, as a share of their range.
 _CODE_MARGIN = 0.05
+_MOST_REWARD_UNITS = 30
 
 # From a state and an action to the next state's memory, which is all of it but z.
 Remember = Callable[[State, Tensor], State]
@@ -59,16 +60,17 @@ class MixtureDynamics(nn.Module):
         self._head_units = [config.head, (config.head + 1) // 2]
         self.head = nn.Linear(inputs + config.hidden, sum(self._head_units)) if config.head else None
         self.mixture_output = nn.Linear(self._head_units[0] or config.hidden, self.mixture.output_size)
-        self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 2)
-        nn.init.constant_(self.outcome_output.bias[1:], -4.0)  # endings are rare
+        self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 3)
+        nn.init.constant_(self.outcome_output.bias[1:2], -4.0)  # endings are rare
         reach = min(config.foresight_steps, config.window // 2)
         has_foresight = config.foresight_weight and reach >= 2
         self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
         self.register_buffer("change_scale", torch.ones(code_size))
         self.register_buffer("code_range", torch.tensor([[-4.0], [4.0]]).repeat(1, code_size))
-        self.register_buffer("reward_centre", torch.zeros(()))
-        self.register_buffer("reward_scale", torch.ones(()))
-        self.register_buffer("reward_range", torch.tensor([-1.0, 1.0]))
+        # An ordinary step's reward, and a terminating step's, which is often a hundred times larger.
+        self.register_buffer("reward_centre", torch.zeros(2))
+        self.register_buffer("reward_scale", torch.ones(2))
+        self.register_buffer("reward_range", torch.tensor([[-1.0], [1.0]]).repeat(1, 2))
         self.feature_size = self.features(self.start(torch.zeros(1, code_size))).shape[1]
         self._packed: dict[Precision, _Products] = {}
         self.register_load_state_dict_post_hook(lambda module, _: module._packed.clear())
@@ -82,17 +84,20 @@ class MixtureDynamics(nn.Module):
         # Not the spread: a clock's change has none, yet is far from zero.
         typical_change = codes.diff(dim=1)[batch.has_next].square().mean(0).sqrt()
         self.change_scale.copy_(torch.where(typical_change > 0, typical_change, 1.0))
-        rewards = batch.reward[batch.valid]
-        self.reward_centre.copy_(rewards.mean())
-        # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
-        self.reward_scale.copy_(spread(rewards).maximum(rewards.mean().abs() / 2))
+        for kind, chosen in enumerate([batch.valid & ~batch.terminated, batch.terminated]):
+            rewards = batch.reward[chosen if chosen.any() else batch.valid]
+            self.reward_centre[kind] = rewards.mean()
+            # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
+            self.reward_scale[kind] = spread(rewards).maximum(rewards.mean().abs() / 2)
 
     def confine(self, code_range: Tensor, reward_range: Tensor) -> None:
-        """Keep dreams near what has been seen. Each range is a pair of lowest and highest."""
+        """Keep dreams near what has been seen. Each range is a row of lowest values and a row of highest."""
         low, high = code_range
         margin = _CODE_MARGIN * (high - low)
         self.code_range.copy_(torch.stack([low - margin, high + margin]))
         self.reward_range.copy_(reward_range)
+        # A prize that the first round never saw must not swamp the other losses either.
+        self.reward_scale.clamp_(min=(reward_range - self.reward_centre).abs().amax(0) / _MOST_REWARD_UNITS)
         self._packed.clear()
 
     def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
@@ -113,10 +118,12 @@ class MixtureDynamics(nn.Module):
         change = (codes[:, 1:] - current)[valid] / self.change_scale
         surprise = self.mixture.negative_log_likelihood(self.mixture_output(for_mixture), change)
         has_next = batch.has_next[valid]
-        reward = self.outcome_output(for_outcome)[:, 0]
+        terminated = batch.terminated[valid]
+        rewards = self.outcome_output(for_outcome)[:, ::2]
+        errors = rewards - (batch.reward[valid].unsqueeze(1) - self.reward_centre) / self.reward_scale
         end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
-        reward_error = functional.mse_loss(reward, (batch.reward[valid] - self.reward_centre) / self.reward_scale)
-        end_error = functional.binary_cross_entropy_with_logits(end, batch.terminated[valid].float())
+        reward_error = torch.where(terminated, errors[:, 1], errors[:, 0]).square().mean()
+        end_error = functional.binary_cross_entropy_with_logits(end, terminated.float())
         terms = {
             "code": surprise[has_next].sum() / has_next.sum().clamp(min=1),
             "reward": self.config.reward_weight * reward_error,
@@ -140,14 +147,15 @@ class MixtureDynamics(nn.Module):
         memory = products.remember(state, action)
         h = memory["h"]
         if products.head is None:
-            for_mixture, for_outcome = h.clone(), h
+            for_mixture = for_outcome = h
         else:
             units = products.head(torch.cat([state["z"], action, h], dim=1)).clamp_(0, 6)
             for_mixture, for_outcome = units.split(self._head_units, dim=1)
-        reward, end = products.outcome(for_outcome).unbind(1)
+        outcome = products.outcome(for_outcome)
+        p_end, (reward, last_reward) = outcome[:, 1].sigmoid(), outcome[:, ::2].clamp(*self.reward_range).unbind(1)
         change = self.mixture.sample(products.mixture(for_mixture), noise, temperature)
         z = torch.addcmul(state["z"], change, self.change_scale).clamp_(*self.code_range)
-        return Step({**memory, "z": z}, reward.clamp(*self.reward_range), end.sigmoid())
+        return Step({**memory, "z": z}, reward.lerp(last_reward, p_end), p_end)
 
     def features(self, state: State) -> Tensor:
         return torch.cat([state[key] for key in self.config.features if key in state], dim=1)
@@ -184,8 +192,8 @@ class MixtureDynamics(nn.Module):
             low, high = bounds.expand(2, weight.shape[1])
             return make_product(weight, bias, low, high, precision)
 
-        outcome_scale = torch.stack([self.reward_scale, tensor(1.0)])
-        outcome_shift = torch.stack([self.reward_centre, tensor(0.0)])
+        outcome_scale = torch.stack([self.reward_scale[0], tensor(1.0), self.reward_scale[1]])
+        outcome_shift = torch.stack([self.reward_centre[0], tensor(0.0), self.reward_centre[1]])
         return _Products(
             remember=self._pack_memory(pack, input_range),
             head=None if self.head is None else pack(self.head.weight, self.head.bias, input_range),

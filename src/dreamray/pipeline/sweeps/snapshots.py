@@ -42,7 +42,7 @@ def stage_keys(config: RunConfig) -> list[str]:
     flat, keys = config.flat(), []
     # Under a budget, collecting leaves room for the search and the selection.
     budget = config.budget.real_steps
-    sharing_a_budget = budget and (budget, config.controller.arena, config.evaluation.selection_episodes)
+    sharing_a_budget = budget and (budget, config.rounds, config.controller.arena, config.evaluation.selection_episodes)
     for stage in range(SHAREABLE_STAGES):
         later = sum(_FIRST_MATTER_AFTER[stage:], ())
         settings = {key: value for key, value in flat.items() if not key.startswith(later)}

@@ -1,0 +1,78 @@
+"""A controller in the form that gradients train: with noise on its outputs, and a critic beside it."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from dreamray.agents.bundle import Bundle
+from dreamray.agents.config import ActorCriticConfig
+from dreamray.core.spaces import DiscreteSpec
+
+# A narrower Gaussian makes the ratio of two policies jump.
+_MIN_LOG_SPREAD = math.log(0.05)
+
+
+class ActorCritic(nn.Module):
+    """Both take standardised features. A draw is one-hot, or a Gaussian's value before it is clipped."""
+
+    value_moments: Tensor
+
+    def __init__(self, bundle: Bundle, config: ActorCriticConfig) -> None:
+        super().__init__()
+        action, inputs = bundle.blueprint.spec.action, bundle.dynamics.feature_size
+        self._is_discrete = isinstance(action, DiscreteSpec)
+        self.actor = _network([inputs, *config.layers, action.size], last_gain=0.01)
+        self.critic = _network([inputs, *config.layers, 1], last_gain=0.1)
+        self.log_spread = nn.Parameter(torch.full((action.size,), math.log(config.spread)))
+        # Decaying sums of 1, the return and its square. The critic works in the units that they give.
+        self.register_buffer("value_moments", torch.zeros(3, dtype=torch.float64))
+
+    def actor_layers(self) -> list[tuple[Tensor, Tensor]]:
+        return [(layer.weight.data, layer.bias.data) for layer in self.actor if isinstance(layer, nn.Linear)]
+
+    def shape_noise(self, uniform: Tensor) -> Tensor:
+        if self._is_discrete:
+            return -(-uniform.log()).log()
+        return torch.special.ndtri(uniform) * self.log_spread.clamp(min=_MIN_LOG_SPREAD).exp()
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        noisy = outputs + noise
+        return torch.zeros_like(noisy).scatter_(1, noisy.argmax(1, keepdim=True), 1.0) if self._is_discrete else noisy
+
+    def judge(self, outputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of each draw, up to a constant, and how freely the actor chose."""
+        if self._is_discrete:
+            # Rows last: a softmax over a short last axis is several times slower.
+            log_chances = outputs.T.contiguous().log_softmax(0)
+            return (log_chances * draws.T).sum(0), -(log_chances.exp() * log_chances).sum(0)
+        log_spread = self.log_spread.clamp(min=_MIN_LOG_SPREAD)
+        log_density = (-0.5 * ((draws - outputs) / log_spread.exp()).square()).sum(1) - log_spread.sum()
+        # A mean far past the clipping point has no choice left, and no gradient would bring it back.
+        return log_density, log_spread.sum() - (outputs.abs() - 1).relu().square().sum(1)
+
+    def value_units(self) -> tuple[Tensor, Tensor]:
+        count, total, square = self.value_moments
+        centre = total / count.clamp(min=1e-9)
+        variance = square / count.clamp(min=1e-9) - centre.square()
+        return centre.float(), variance.maximum(1e-4 * centre.square()).sqrt().float().clamp(min=1e-12)
+
+    def note_returns(self, returns: Tensor) -> None:
+        returns = returns.double()
+        self.value_moments.mul_(0.9).add_(torch.stack([returns.new_ones(()), returns.mean(), returns.square().mean()]))
+
+
+class _Tanh(nn.Module):
+    """By torch's sigmoid, which is over three times faster on a CPU."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.add(values.new_tensor(-1.0), values.mul_(2).sigmoid_(), alpha=2)
+
+
+def _network(sizes: list[int], last_gain: float) -> nn.Sequential:
+    layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
+    for layer in layers:
+        nn.init.normal_(layer.weight, std=(last_gain if layer is layers[-1] else 1) / math.sqrt(layer.in_features))
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(*[part for layer in layers for part in (layer, _Tanh())][:-1])

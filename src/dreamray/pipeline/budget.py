@@ -1,0 +1,55 @@
+"""Sharing a cap on real steps out among a run's rounds and their stages. None stands for no cap."""
+
+import math
+from dataclasses import dataclass
+
+from dreamray.pipeline.records import Progress
+
+# Later rounds learn little without a fair first model.
+_FIRST_COLLECTION_SHARE = 1 / 3
+# Of a round's steps.
+_SELECTION_SHARE = 1 / 3
+_REAL_ARENA_COLLECTION_SHARE = 1 / 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    progress: Progress
+
+    @property
+    def left(self) -> int | None:
+        cap = self.progress.config.budget.real_steps
+        return None if cap is None else cap - self.progress.real_steps
+
+    @property
+    def left_in_round(self) -> int | None:
+        """Each round still to come gets an equal share. A search in the real env takes what it needs instead."""
+        config, rounds = self.progress.config, self.progress.rounds
+        if (cap := config.budget.real_steps) is None or config.controller.arena == "real":
+            return self.left
+        spent = rounds[-1].real_steps if rounds else int(cap * _FIRST_COLLECTION_SHARE)
+        return max(0, spent + (cap - spent) // (config.rounds - len(rounds)) - self.progress.real_steps)
+
+    @property
+    def before_selection(self) -> int | None:
+        if (left := self.left_in_round) is None:
+            return None
+        config = self.progress.config
+        most = config.evaluation.selection_episodes * config.env.step_limit
+        return max(0, left - min(most, max(int(left * _SELECTION_SHARE), self.progress.longest_episode)))
+
+    @property
+    def for_collecting(self) -> int | None:
+        steps = self.before_selection
+        if steps is not None and self.progress.config.controller.arena == "real":
+            return math.ceil(steps * _REAL_ARENA_COLLECTION_SHARE)
+        return steps
+
+    @property
+    def checks(self) -> int:
+        """How many of the guard's checks fit, if all their episodes reach the time limit."""
+        config, steps = self.progress.config, self.before_selection
+        if config.controller.arena == "real":
+            return 0
+        each = config.evaluation.check_episodes * config.env.step_limit
+        return config.evaluation.checks if steps is None else min(config.evaluation.checks, steps // each)

@@ -1,0 +1,116 @@
+"""Keeping a controller from exploiting its dream, with a few real episodes during its training."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamray.agents.policies import Population
+from dreamray.agents.rollout import rollout
+from dreamray.core.seeds import training_seed
+from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.envs.dream import LockstepDream
+from dreamray.training.learner import ControllerLearner, Metrics
+from dreamray.training.tasks import Played
+from dreamray.training.workers import Shipment, Workers
+
+TEMPERATURES = (0.8, 0.9, 1.0, 1.1, 1.2, 1.3)
+_DREAM_EPISODES = 64
+
+# Plays the same real episodes each time, with the given weights.
+Check = Callable[[Tensor], Played]
+
+
+class Guard:
+    """A learner that pauses `checks` times, evenly spaced and the last at its end, to play the real env.
+
+    `weights` is the newest checkpoint that is not a standard error behind the best. Training ends early once the
+    dream's return has risen since the best checkpoint and the real one has not.
+    """
+
+    def __init__(
+        self, learner: ControllerLearner, shipment: Shipment, dreamers: Workers | None, check: Check, checks: int
+    ) -> None:
+        """`dreamers` are told when the temperature changes."""
+        self._learner, self._shipment, self._dreamers = learner, shipment, dreamers
+        self._bundle, self._check, self._checks = shipment.bundle, check, checks
+        self._checkpoints: list[Tensor] = []
+        self._returns: list[np.ndarray] = []
+        self._checked_at, self.real_steps, self.drifted = 0, 0, False
+        self.total = learner.total
+
+    @property
+    def done(self) -> int:
+        return self._learner.done
+
+    @property
+    def finished(self) -> bool:
+        return self.drifted or (self._learner.finished and not self._is_due())
+
+    @property
+    def weights(self) -> Tensor:
+        if not self._checkpoints:
+            return self._learner.weights
+        gains = [returns - self._returns[self._best()] for returns in self._returns]
+        return self._checkpoints[max(n for n, gain in enumerate(gains) if gain.mean() >= -_error(gain))]
+
+    def step(self) -> Metrics:
+        if not self._is_due():
+            return self._learner.step()
+        weights = self._learner.weights.clone()
+        played, dreamed = self._check(weights), self._dream(weights)
+        if self._checkpoints:
+            best = self._best()
+            real, dream = played.returns - self._returns[best], dreamed - self._dream(self._checkpoints[best])
+            apart = dream.mean() - real.mean() > 2 * math.hypot(_error(real), _error(dream))
+            self.drifted = bool(apart and real.mean() <= 0 < dream.mean()) and not self._learner.finished
+        self._checkpoints.append(weights)
+        self._returns.append(played.returns)
+        self._checked_at, self.real_steps = self.done, self.real_steps + played.steps
+        if self._bundle.blueprint.dream.temperature == "auto":
+            self._choose_temperature(weights, played.returns, dreamed)
+        returns = {"real_return": float(played.returns.mean()), "dream_return": float(dreamed.mean())}
+        return returns | {"temperature": self._bundle.temperature}
+
+    def save(self) -> dict[str, Tensor]:
+        saved = {"counts": torch.tensor([self._checked_at, self.real_steps, self.drifted])}
+        if self._checkpoints:
+            saved |= {"checkpoints": torch.stack(self._checkpoints), "returns": torch.tensor(np.array(self._returns))}
+        return saved | with_prefix("guarded", self._learner.save())
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        self._checked_at, self.real_steps, self.drifted = saved["counts"].tolist()
+        if "checkpoints" in saved:
+            self._checkpoints, self._returns = list(saved["checkpoints"].clone()), list(saved["returns"].clone().numpy())
+        self._learner.load(under_prefix("guarded", saved))
+
+    def _is_due(self) -> bool:
+        passed, checked = (min(done, self.total) * self._checks // self.total for done in (self.done, self._checked_at))
+        # One checkpoint alone leaves nothing to choose.
+        return passed > checked and (bool(self._checkpoints) or not self._learner.finished)
+
+    def _best(self) -> int:
+        return max(range(len(self._returns)), key=lambda number: (self._returns[number].mean(), number))
+
+    def _dream(self, weights: Tensor, **changes: float) -> np.ndarray:
+        seeds = [training_seed("guard", episode) for episode in range(_DREAM_EPISODES)]
+        policy = Population(self._bundle, weights.unsqueeze(0))
+        return rollout(LockstepDream(self._bundle.dream(None, **changes)), policy, seeds).returns.double().numpy()
+
+    def _choose_temperature(self, weights: Tensor, real: np.ndarray, dreamed: np.ndarray) -> None:
+        """One notch hotter if the dream flatters, or cooler if it is too hard, where that brings it nearer the truth."""
+        gap = dreamed.mean() - real.mean()
+        notch = TEMPERATURES.index(self._bundle.temperature) + (1 if gap > 0 else -1)
+        if abs(gap) <= 2 * math.hypot(_error(real), _error(dreamed)) or not 0 <= notch < len(TEMPERATURES):
+            return
+        other = self._dream(weights, temperature=TEMPERATURES[notch])
+        if abs(other.mean() - real.mean()) < abs(gap) - _error(other - dreamed):
+            self._bundle.chosen_temperature.fill_(TEMPERATURES[notch])
+            if self._dreamers:
+                self._dreamers.broadcast(self._shipment)
+
+
+def _error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / math.sqrt(len(values)))
