@@ -31,7 +31,8 @@ def main() -> None:
     bundle = Bundle.load(parser.parse_args().run)
     narrow, trained = bundle.dynamics.precision, bundle.controller.weights
     torch.manual_seed(0)
-    weights = trained + torch.linspace(0, 3, CANDIDATES).unsqueeze(1) * torch.randn(CANDIDATES, len(trained))
+    spread = trained.std() * torch.linspace(0, 2, CANDIDATES).unsqueeze(1)
+    weights = trained + spread * torch.randn(CANDIDATES, len(trained))
     exact = fitness(bundle, weights, "fp32", 0)
     others = {
         narrow: fitness(bundle, weights, narrow, 0),

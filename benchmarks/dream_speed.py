@@ -1,7 +1,8 @@
-"""Dream steps per CPU second, on one thread: dreamray's dream beside two plain torch loops.
+"""Dream steps per CPU second, on one thread: dreamray's dream beside a jitted JAX loop and two plain torch ones.
 
 The workload is 64 linear controllers x 16 episodes in an MDN-RNN with 5 mixture components and the paper's
 linear heads, where no episode ends. All sides use the same weights, and take turns so that drift hits them alike.
+Needs `pip install jax`.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def make_bundle(code_size: int, hidden: int) -> Bundle:
         "env": {"id": "none"},
         "codec": {"code_size": code_size},
         "dynamics": {"hidden": hidden, "head": 0, "mixtures": 5, "joint_mixture": False, "features": "zh"},
-        "controller": special_defaults()["images"]["controller"]["cma"],
+        "controller": special_defaults()["images"]["controller"]["cma"] | {"kind": "cma"},
         "dream": {"temperature": TEMPERATURE},
     }
     bundle = Bundle(Blueprint.model_validate(blueprint))
@@ -47,12 +48,12 @@ def make_bundle(code_size: int, hidden: int) -> Bundle:
     return bundle
 
 
-def product(bundle: Bundle, weights: Tensor, steps: int, precision: Precision) -> int:
+def product(bundle: Bundle, weights: Tensor, steps: int, precision: Precision, task_rows: int = 0) -> int:
     """A generation as training scores it: the same tasks, rollout and noise."""
     bundle.dynamics.precision = precision
     workers = InProcessWorkers(EnvMaker(EnvConfig(id="none"), None))
     workers.broadcast(Shipment(bundle))
-    make_task, rows = partial(DreamTask, horizon=steps), bundle.blueprint.controller.task_rows
+    make_task, rows = partial(DreamTask, horizon=steps), task_rows or bundle.blueprint.controller.task_rows
     return score_population(workers, make_task, rows, weights.numpy(), list(range(EPISODES))).steps
 
 
@@ -85,11 +86,16 @@ def plain(bundle: Bundle, weights: Tensor, steps: int, episodes: int) -> int:
 
 
 def measure(size: str, steps: int, repeats: int) -> dict[str, str | float]:
+    import jax_dream
+
     bundle = make_bundle(*SIZES[size])
     precision = bundle.dynamics.precision
     weights = 0.1 * torch.randn(CANDIDATES, len(bundle.controller.weights))
+    scan = jax_dream.generation(bundle, weights, bundle.dynamics.start(bundle.first_codes), steps)
     sides: dict[str, Callable[[], int]] = {
         "steps_per_cpu_second": partial(product, bundle, weights, steps, precision),
+        "one_task_steps_per_cpu_second": partial(product, bundle, weights, steps, precision, CANDIDATES * EPISODES),
+        "jax_steps_per_cpu_second": lambda: scan().size * steps,
         "fp32_steps_per_cpu_second": partial(product, bundle, weights, steps, "fp32"),
         "plain_batched_steps_per_cpu_second": partial(plain, bundle, weights, steps, EPISODES),
         "one_episode_steps_per_cpu_second": partial(plain, bundle, weights[:1], 10 * steps, 1),
@@ -101,8 +107,11 @@ def measure(size: str, steps: int, repeats: int) -> dict[str, str | float]:
             rates[name].append(side() / (time.process_time() - began))
     # The first turn warms up.
     medians = {name: round(statistics.median(values[1:])) for name, values in rates.items()}
-    speedup = round(medians["steps_per_cpu_second"] / medians["plain_batched_steps_per_cpu_second"], 2)
-    return {"size": size, "precision": precision, **medians, "speedup_over_plain_batched": speedup}
+    speedups = {
+        f"speedup_over_{side}": round(medians["steps_per_cpu_second"] / medians[f"{side}_steps_per_cpu_second"], 2)
+        for side in ("jax", "plain_batched")
+    }
+    return {"size": size, "precision": precision, **medians, **speedups}
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ from dreamray.core.episode import Episode
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.making import EnvMaker
+from dreamray.pipeline.config import settle_kinds
 from dreamray.pipeline.sources import special_defaults
 from dreamray.training.codes import Encoding
 from dreamray.training.workers import InProcessWorkers
@@ -65,7 +66,7 @@ def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
         )
     sides = {"two CPU threads": ("cpu", False), "GPU, fp32": ("cuda", False), "GPU, mixed": ("cuda", True)}
     for side, (device, mixed) in sides.items():
-        dynamics = special_defaults()["images"]["dynamics"] | {"mixed_precision": mixed}
+        dynamics = settle_kinds(special_defaults()["images"])["dynamics"] | {"mixed_precision": mixed}
         bundle = Bundle(Blueprint(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
         workers = InProcessWorkers(EnvMaker(paper.env, None), device=device, threads=2)
         rates[f"V, {side}"] = rate(partial(block, codec_fit(bundle, store, workers, True, 0)), repeats)

@@ -30,7 +30,10 @@ def generation(bundle: Bundle, weights: torch.Tensor, starts: State, horizon: in
     own = {key: jnp.asarray(value.T if key.endswith("weight") else value) for key, value in own.items()}
     [(matrix, bias)] = bundle.controller.layers(weights)
     candidates, episodes, size, components = len(weights), *starts["z"].shape, config.mixtures
-    is_discrete, order = isinstance(bundle.blueprint.spec.action, DiscreteSpec), bundle.blueprint.controller.action_order
+    is_discrete, order = (
+        isinstance(bundle.blueprint.spec.action, DiscreteSpec),
+        bundle.blueprint.controller.action_order,
+    )
 
     def play(own, matrix, bias, first):
         def layer(name, inputs):
@@ -44,7 +47,8 @@ def generation(bundle: Bundle, weights: torch.Tensor, starts: State, horizon: in
             if is_discrete:
                 band = ((action[..., 0] + 1) * len(order) / 2).astype(int).clip(0, len(order) - 1)
                 action = jax.nn.one_hot(jnp.array(order)[band], len(order))
-            write, keep, candidate, show = jnp.split(layer("gates", jnp.concatenate([z, action, h], -1)), 4, -1)
+            stem = jax.nn.relu6(layer("stem.0", z)) if config.stem else z
+            write, keep, candidate, show = jnp.split(layer("gates", jnp.concatenate([stem, action, h], -1)), 4, -1)
             c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
             for_mixture = for_outcome = h = jax.nn.sigmoid(show) * jnp.tanh(c)
             if config.head:

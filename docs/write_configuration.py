@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from dreamray.models.machine.config import SequenceConfig
-from dreamray.pipeline.config import RunConfig, flatten, section_types
-from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults
+from dreamray.pipeline.config import RunConfig, flatten, kinds_of, section_types, settle_kinds
+from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults, stack
 
 PAGE = Path(__file__).with_name("configuration.md")
 
@@ -23,6 +23,8 @@ A run's settings come from three layers, each over the one before:
 3. `key=value` words on the command line, or keywords of `dreamray.train`.
 
 A layer that sets `dynamics.kind` or `controller.kind` drops the keys of other kinds from the layers below it.
+A table such as `[controller.cma]` applies only under that kind, and below the section's plain keys; so one file can
+hold settings for several kinds. With no kind named, keys that only CMA-ES takes choose it.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
 `dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.
@@ -31,13 +33,20 @@ A `file.py:factory` in it is relative to that file.
 """
 
 
+def for_kind(model: type[BaseModel], defaults: dict) -> dict:
+    if "kind" not in model.model_fields:
+        return defaults
+    kind = model.model_fields["kind"].default
+    return settle_kinds(stack(defaults, {name: {"kind": kind} for name in defaults if kind in kinds_of(name)}))
+
+
 def section(model: type[BaseModel], title: str, prefix: str = "", after: type[BaseModel] | None = None) -> str:
     """Keys that the section `after` has too are not listed again."""
-    special = {case.replace("_", " "): flatten(defaults) for case, defaults in special_defaults().items()}
+    special = {case.replace("_", " "): flatten(for_kind(model, table)) for case, table in special_defaults().items()}
     rows, below = [], []
     for name, field in model.model_fields.items():
         key = prefix + name
-        if after and name != "kind" and name in after.model_fields:
+        if after and name in after.model_fields and after.model_fields[name].description == field.description:
             continue
         if kinds := section_types(field.annotation):
             for number, kind in enumerate(kinds):

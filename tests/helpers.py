@@ -38,14 +38,25 @@ TINY = [
     *("codec.updates=60", "codec.later_updates=10", "codec.channels=4", "codec.code_size=4", "codec.batch=8"),
     *("dynamics.hidden=8", "dynamics.head=8", "dynamics.batch=8", "dynamics.window=6"),
     *("dynamics.updates=60", "dynamics.later_updates=60"),
-    *("controller.population=6", "controller.episodes=3", "controller.generations=3", "controller.task_rows=6"),
-    *("evaluation.selection_episodes=4", "evaluation.episodes=4"),
+    *("controller.cma.population=6", "controller.cma.episodes=3", "controller.cma.generations=3"),
+    *("controller.cma.task_rows=6", "dynamics.mdn_rnn.stem=0"),
+    *("controller.actor_critic.iterations=12", "controller.actor_critic.later_iterations=6"),
+    *("controller.actor_critic.rows=16", "controller.actor_critic.horizon=4", "controller.actor_critic.layers=[16]"),
+    *("controller.actor_critic.learners=2", "controller.actor_critic.minibatches=1"),
+    *("evaluation.selection_episodes=4", "evaluation.episodes=4", "evaluation.checks=0"),
 ]
+GUARDED = ["evaluation.checks=3", "evaluation.check_episodes=2"]
 # On top of those, enough to solve the Beacon env.
 BEACON = [
-    *("rounds=1", "collect.steps=1000", "codec.updates=200", "codec.channels=8", "dynamics.updates=400"),
+    *("rounds=1", "collect.steps=1000", "codec.updates=200", "codec.channels=24", "dynamics.updates=400"),
     *("dynamics.head=32", "dynamics.learning_rate=0.01", "dynamics.features=z", "dynamics.batch=32"),
-    *("controller.generations=20", "controller.episodes=8", "controller.task_rows=256", "evaluation.episodes=20"),
+    *(
+        "controller.kind=cma",
+        "controller.generations=20",
+        "controller.episodes=8",
+        "controller.task_rows=256",
+        "evaluation.episodes=20",
+    ),
 ]
 
 
@@ -103,7 +114,7 @@ def vector_spec(size=3, action=None):
 
 def random_bundle(spec=None, seed=0, **sections):
     torch.manual_seed(seed)
-    defaults = {"env": {"id": "None-v0"}, "codec": {}, "dynamics": {}, "controller": {}, "dream": {}}
+    defaults = {"env": {"id": "None-v0"}, "codec": {}, "dynamics": {}, "controller": {"kind": "cma"}, "dream": {}}
     bundle = Bundle(Blueprint(spec=spec or vector_spec(), **defaults | sections))
     bundle.first_codes = torch.randn(7, bundle.codec.code_size)
     bundle.controller.weights.normal_()

@@ -13,11 +13,6 @@ from helpers import random_bundle
 KINDS = ["mdn_rnn", "world_machine"]
 
 
-@pytest.fixture(autouse=True)
-def _noise_for_each_row(monkeypatch):
-    monkeypatch.setattr(Dream, "_draw", lambda dream, luck: (uniform(luck, dream.dynamics.noise_size + 1), None))
-
-
 def test_torch_draws_the_noise_that_numpy_does():
     luck = first_luck(range(100))
     assert torch.equal(uniform(torch.from_numpy(luck), 37), torch.from_numpy(uniform(luck, 37)))
@@ -45,7 +40,7 @@ def test_stepping_in_place_keeps_every_address_and_gives_the_same_returns(kind, 
 @torch.inference_mode()
 def test_a_step_reads_no_value_and_makes_no_tensor_on_the_cpu(kind):
     # Tensors of the meta device have no values, and do not mix with the CPU's.
-    bundle = random_bundle(dynamics={"kind": kind, "features": "zhc"}).to("meta")
+    bundle = random_bundle(dynamics={"kind": kind, "features": "zhc", "stray_ending": 0.1}).to("meta")
     bundle.first_codes = bundle.first_codes.to("meta")
     dream = Dream(bundle.dynamics, bundle.dynamics.start(bundle.first_codes), horizon=9, temperature=1.0)
     rows = rollouts._Rows(dream, Population(bundle, torch.randn(2, len(bundle.controller.weights))), range(4))

@@ -12,6 +12,7 @@ from dreamray.agents.policies import Population
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.core.seeds import first_luck, uniform
 from dreamray.core.spaces import BoxSpec, DiscreteSpec
+from dreamray.envs.dream import LockstepDream
 
 from helpers import random_bundle, vector_spec
 
@@ -43,7 +44,8 @@ def plain_episode(bundle, weights, seed, temperature):
     for step in range(int(bundle.episode_steps)):
         features = torch.cat([z, h[0], c[0].clamp(-3, 3)][: len(config.features)])
         inputs = torch.cat([z, plain_action(bundle, weights, features)])
-        _, (h, c) = model.lstm(inputs[None], (h, c))
+        if config.hidden:
+            _, (h, c) = model.lstm(torch.cat([model.stem(z), inputs[len(z) :]])[None], (h, c))
         for_mixture = for_outcome = h[0]
         if config.head:
             units = torch.nn.functional.relu6(model.head(torch.cat([inputs, h[0]])))
@@ -54,10 +56,12 @@ def plain_episode(bundle, weights, seed, temperature):
         normal = torch.distributions.Normal(0, 1).icdf(draws[logits.numel() :])
         chosen = (logits / temperature + gumbel).argmax(0).expand(len(z)), torch.arange(len(z))
         change = mean[chosen] + log_std[chosen].clamp(-5, 2).exp() * math.sqrt(temperature) * normal
-        z = (z + change * model.change_scale).clamp(*model.code_range)
-        reward, end = model.outcome_output(for_outcome)
-        total += survival * float((reward * model.reward_scale + model.reward_centre).clamp(*model.reward_range))
-        survival *= 1 - float(end.sigmoid())
+        unconfined = z + change * model.change_scale
+        z, outcome = unconfined.clamp(*model.code_range), model.outcome_output(for_outcome)
+        reward, last_reward = (outcome[[0, 2]] * model.reward_scale + model.reward_centre).clamp(*model.reward_range)
+        p_end = float(outcome[1].sigmoid())
+        total += survival * float((1 - p_end) * reward + p_end * last_reward)
+        survival *= (1 - p_end) * (1 if torch.equal(z, unconfined) else 1 - config.stray_ending)
         if survival < MIN_SURVIVAL:
             break
     return total, step + 1
@@ -66,14 +70,18 @@ def plain_episode(bundle, weights, seed, temperature):
 @given(
     seed=st.integers(0, 1000),
     action=st.sampled_from([DiscreteSpec(size=2), DiscreteSpec(size=4), PEDALS]),
-    head=st.sampled_from([0, 12]),
+    sizes=st.sampled_from([{"head": 0}, {"head": 12}, {"head": 12, "stem": 7}, {"head": 12, "hidden": 0}]),
+    stray_ending=st.sampled_from([0, 0.3]),
+    lockstep=st.booleans(),
     joint=st.booleans(),
     features=st.sampled_from(["z", "zh", "zhc"]),
     hidden=st.sampled_from([0, 5]),
     temperature=st.sampled_from([0.3, 1.15]),
 )
-def test_the_batched_dream_equals_the_plain_one(seed, action, head, joint, features, hidden, temperature):
-    dynamics = {"hidden": 10, "head": head, "joint_mixture": joint, "features": features}
+def test_the_batched_dream_equals_the_plain_one(
+    seed, action, sizes, stray_ending, lockstep, joint, features, hidden, temperature
+):
+    dynamics = {"hidden": 10, "joint_mixture": joint, "features": features, "stray_ending": stray_ending} | sizes
     bundle = random_bundle(vector_spec(3, action), seed, dynamics=dynamics, controller={"hidden": hidden})
     bundle.controller.calibrate(torch.randn(9, bundle.dynamics.feature_size))
     with torch.no_grad():
@@ -81,13 +89,23 @@ def test_the_batched_dream_equals_the_plain_one(seed, action, head, joint, featu
         bundle.dynamics.outcome_output.bias[1] = -1.2
         bundle.dynamics.outcome_output.weight[1] *= 4
         bundle.dynamics.change_scale.uniform_(0.2, 0.6)
-        bundle.dynamics.reward_scale.fill_(0.7)
-        bundle.dynamics.reward_centre.fill_(0.2)
+        bundle.dynamics.code_range /= 2
+        bundle.dynamics.reward_scale.uniform_(0.5, 1)
+        bundle.dynamics.reward_centre.uniform_(-0.5, 0.5)
     weights, seeds = torch.randn(3, len(bundle.controller.weights)), [seed, 17, 4000]
-    returns, steps = rollout(bundle.dream(temperature=temperature), Population(bundle, weights), seeds * 3)
+    dream = bundle.dream(temperature=temperature)
+    returns, steps = rollout(LockstepDream(dream) if lockstep else dream, Population(bundle, weights), seeds * 3)
     plain = [plain_episode(bundle, candidate, seed, temperature) for candidate in weights for seed in seeds]
     np.testing.assert_allclose(returns, [total for total, _ in plain], atol=2e-3)
     assert steps == sum(length for _, length in plain)
+
+
+def test_noise_drawn_ahead_is_that_of_each_step_across_its_blocks():
+    bundle, seeds = random_bundle(), list(range(150)) * 2  # 6 steps a block
+    plain, ahead = (
+        rollout(world, Population(bundle), seeds) for world in (bundle.dream(), LockstepDream(bundle.dream()))
+    )
+    torch.testing.assert_close(ahead.returns, plain.returns)
 
 
 def test_finished_rows_are_dropped():

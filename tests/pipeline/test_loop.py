@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dreamray.pipeline.loop import CoTraining
 from dreamray.training.play import Score
 
-from helpers import agent_bytes, toy, train_tiny
+from helpers import GUARDED, agent_bytes, toy, train_tiny
 
 
 @settings(max_examples=12)
@@ -18,7 +18,7 @@ from helpers import agent_bytes, toy, train_tiny
 def test_the_budget_is_a_hard_cap_and_every_step_is_counted(tmp_path_factory, budget, arena, repeat, length):
     folder = tmp_path_factory.mktemp("budget")
     env = {"kwargs": {"tally": str(folder / "tally"), "length": length}, "action_repeat": repeat}
-    quick = ["dynamics.updates=1", "dynamics.later_updates=1", f"controller.arena={arena}"]
+    quick = ["dynamics.updates=1", "dynamics.later_updates=1", f"controller.arena={arena}", *GUARDED]
     result = train_tiny(toy("Counting"), folder / "run", *quick, env=env, budget={"real_steps": budget}).result
     last_evaluation = result.episodes * min(length, 40)
     assert len((folder / "tally").read_text()) - last_evaluation == result.real_steps <= budget
@@ -46,9 +46,22 @@ def test_a_run_stops_at_its_target(tmp_path):
 
 def test_a_lucky_episode_neither_beats_many_nor_reaches_the_target(tmp_path):
     many, lucky = Score.of(np.array([100.0, 300.0] * 10)), Score.of(np.array([250.0]))
-    assert many.at_least(lucky) and not lucky.at_least(many)
-    result = train_tiny(toy("Counting"), tmp_path, "budget.real_steps=24", target_return=140).result
+    assert many.replaces(lucky, guessed_spread=100) and not lucky.replaces(many)
+    result = train_tiny(toy("Counting"), tmp_path, "budget.real_steps=24", target_return=140, rounds=9).result
     assert (result.rounds[0].selection.episodes, result.stopped_by) == (1, "budget.real_steps")
+
+
+def test_a_later_agent_is_kept_when_too_few_episodes_can_tell_it_from_an_earlier_one():
+    easy_start, hard_start = Score.of(np.array([-2.0])), Score.of(np.array([-240.0]))
+    assert hard_start.replaces(easy_start, guessed_spread=90)
+    assert not Score.of(np.array([-1200.0])).replaces(easy_start, guessed_spread=90)
+    assert not Score.of(np.array([-330.0, -150.0] * 20)).replaces(Score.of(np.array([-240.0, -60.0] * 20)))
+
+
+def test_a_small_budget_is_spread_over_the_rounds(tmp_path):
+    result = train_tiny(toy("Counting"), tmp_path, "budget.real_steps=300", rounds=4).result
+    spent = np.diff([0] + [record.real_steps for record in result.rounds])
+    assert len(spent) == 4 and spent.min() >= 40 and spent[0] >= 100
 
 
 def test_seeds_differ(tmp_path, cartpole_run):

@@ -11,7 +11,7 @@ import dreamray
 from dreamray.pipeline import checkpointing
 from dreamray.pipeline.folder import RunFolder, locked
 
-from helpers import agent_bytes, toy, train_tiny
+from helpers import GUARDED, agent_bytes, toy, train_tiny
 
 
 def everything(run):
@@ -23,12 +23,13 @@ def everything(run):
 @pytest.mark.parametrize(
     ("source", "settings"),
     [
-        ("cartpole", []),
+        ("cartpole", GUARDED),
+        ("pendulum", GUARDED),
         (toy("Beacon"), []),
         ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),
         ("cartpole", ["dynamics.kind=world_machine"]),
     ],
-    ids=["vectors", "pixels", "real arena", "world machine"],
+    ids=["cma", "actor-critic", "pixels", "real arena", "world machine"],
 )
 def test_a_disk_that_keeps_filling_up_changes_nothing(tmp_path, monkeypatch, source, settings):
     unbroken = train_tiny(source, tmp_path / "unbroken", *settings)

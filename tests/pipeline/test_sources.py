@@ -68,7 +68,7 @@ def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
     [
         ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
         ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
-        ("controller.kind=ppo", "choose from cma, rllib"),
+        ("controller.kind=ppo", "choose from actor_critic, cma, rllib"),
         ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
         ("controller=3", "group of settings"),
         ("gpus=1.5", "whole number"),

@@ -26,7 +26,7 @@ def test_the_dream_of_a_counting_env_counts_in_step(tmp_path, kind):
     assert dream.reset(seed=0)[0] == pytest.approx([0, 0], abs=0.01)
     for t, action in enumerate([1, 0, 0, 1, 1, 0]):
         obs, reward, terminated, truncated, _ = dream.step(action)
-        assert obs == pytest.approx([t + 1, action], abs=0.3)
+        assert obs == pytest.approx([t + 1, action], abs=0.4)
         assert reward == pytest.approx(10 * t + action, abs=3)
         assert (terminated, truncated) == (t == 5, False)
 

@@ -45,7 +45,7 @@ def uniform(luck: Array, count: int) -> Array:
 
 def uniform_rows(luck: torch.Tensor, count: int) -> torch.Tensor:
     """`uniform` for tensors, by way of numpy on a CPU, where that is faster."""
-    return uniform(luck, count) if luck.is_cuda else torch.from_numpy(uniform(luck.numpy(), count))
+    return torch.from_numpy(uniform(luck.numpy(), count)) if luck.is_cpu else uniform(luck, count)
 
 
 def _scramble(words: Array) -> Array:

@@ -1,8 +1,8 @@
 """Settings of V and M."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from dreamray.core.settings import Settings, kind_or
 from dreamray.models.machine.config import MachineConfig
@@ -19,9 +19,9 @@ class CodecConfig(Settings):
     """Channels of the first convolution; the next two have 1.5 and 2 times as many."""
     kl_weight: float = Field(0.05, ge=0)
     """Weight of the KL term against the squared error summed over pixels."""
-    rare_colour_weight: float = Field(0.0, ge=0, le=1)
-    """A pixel weighs its colour's frequency to the minus this power; 0 weighs all alike."""
-    updates: int = Field(3000, ge=0)
+    rare_colour_weight: float = Field(0.5, ge=0, le=1)
+    """A pixel weighs its colour's frequency to the minus this power, which keeps small things; 0 weighs all alike."""
+    updates: int = Field(2000, ge=0)
     """Gradient updates in the first round."""
     later_updates: int = Field(500, ge=0)
     """Gradient updates in each later round."""
@@ -52,6 +52,8 @@ class MixtureDynamicsConfig(Settings):
     """Noise on M's input alone, as a share of a typical step. M learns to undo it, so long dreams drift less."""
     end_weight: float = Field(2.0, ge=0)
     """Weight of the termination loss."""
+    stray_ending: float = Field(0.0, ge=0, le=1)
+    """Chance that a dream ends on each step past the range of codes seen. For tasks where ending is failing."""
     end_dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout before the termination output, which otherwise memorises episodes."""
     foresight_weight: float = Field(0.0, ge=0)
@@ -70,6 +72,8 @@ class MixtureDynamicsConfig(Settings):
     """Steps in a window."""
     learning_rate: float = Field(5e-3, gt=0)
     """Peak rate of the first round; later rounds use half."""
+    optimizer: Literal["adamw", "soap"] = "adamw"
+    """SOAP needs fewer updates on plenty of data. On little, its models go wild just outside what they have seen."""
     weight_decay: float = Field(0.01, ge=0)
     """Decoupled, as AdamW's is."""
     mixed_precision: bool = False
@@ -81,6 +85,17 @@ class MdnRnnConfig(MixtureDynamicsConfig):
 
     kind: Literal["mdn_rnn"] = "mdn_rnn"
     """The MDN-RNN of World Models."""
+    hidden: int = Field(32, ge=0, le=4096)
+    """The LSTM's units. 0 leaves it out, which learns from fewer steps where an observation is the whole state."""
+
+    stem: int = Field(0, ge=0, le=4096)
+    """Units of a layer between the code and the LSTM; 0 feeds the code to it directly, as the paper does."""
+
+    @model_validator(mode="after")
+    def _something_sees_the_code(self) -> Self:
+        if not self.hidden and not self.head:
+            raise ValueError("hidden and head cannot both be 0")
+        return self
 
 
 class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
@@ -92,7 +107,8 @@ class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
     """Weight of the state's mean square. Without it the state saturates, and then forgets."""
 
 
+dynamics_kind = kind_or("mdn_rnn")
 DynamicsConfig = Annotated[
     Annotated[MdnRnnConfig, Tag("mdn_rnn")] | Annotated[WorldMachineConfig, Tag("world_machine")],
-    Discriminator(kind_or("mdn_rnn")),
+    Discriminator(dynamics_kind),
 ]

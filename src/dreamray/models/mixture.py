@@ -51,7 +51,7 @@ class Mixture:
         return torch.cat([choice.log().neg_().log_().neg_(), torch.special.ndtri(offset)], dim=1)
 
     def sample(self, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
-        """`[B, size]`, overwriting `output`. As in the paper, temperature divides the logits and multiplies the variance."""
+        """`[B, size]`, overwriting `output`. Temperature divides the logits and multiplies the variance."""
         count = self.logit_count
         score = torch.add(output[:, :count], noise[:, :count], alpha=temperature).view(len(output), self.components, -1)
         # argmax and gather over a middle axis are slower than these passes. A tie, one draw in millions, adds up.

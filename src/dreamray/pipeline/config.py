@@ -12,7 +12,7 @@ from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.jobs import without_job_folder
 from dreamray.core.settings import Settings
 from dreamray.envs.config import DreamConfig, EnvConfig
-from dreamray.models.config import CodecConfig, DynamicsConfig, MdnRnnConfig
+from dreamray.models.config import CodecConfig, DynamicsConfig, MdnRnnConfig, dynamics_kind
 from dreamray.training.config import BudgetConfig, CollectConfig, EvaluationConfig
 
 # What may differ when a run is resumed. None of them changes what has been learned so far.
@@ -70,7 +70,7 @@ class RunConfig(Settings):
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> "RunConfig":
         try:
-            return cls.model_validate(for_its_controller(settings))
+            return cls.model_validate(settle_kinds(settings))
         except ValidationError as error:
             # A misspelt key often explains the other complaints.
             problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
@@ -123,15 +123,15 @@ def kinds_of(section: str) -> dict[str, type[BaseModel]]:
     return {model.model_fields["kind"].default: model for model in models} if len(models) > 1 else {}
 
 
-def for_its_controller(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Name the controller's kind. A table such as `[controller.cma]` applies under that kind, and only then."""
-    section, kinds = settings.get("controller", {}), kinds_of("controller")
-    if not isinstance(section, Mapping):
-        return dict(settings)
-    own = {key: value for key, value in section.items() if not (key in kinds and isinstance(value, Mapping))}
-    kind = controller_kind(own)
-    below = section[kind] if kind in section.keys() - own.keys() else {}
-    return {**settings, "controller": {"kind": kind, **below, **own}}
+def settle_kinds(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Name each section's kind. A table such as `[controller.cma]` applies under that kind, and only then."""
+    settled = dict(settings)
+    for name, kind_of in (("dynamics", dynamics_kind), ("controller", controller_kind)):
+        if isinstance(section := settings.get(name, {}), Mapping):
+            tables = {kind: section[kind] for kind in kinds_of(name) if isinstance(section.get(kind), Mapping)}
+            own = {key: value for key, value in section.items() if key not in tables}
+            settled[name] = {"kind": kind_of(own), **tables.get(kind_of(own), {}), **own}
+    return settled
 
 
 def all_keys(model: type[BaseModel] = RunConfig) -> list[str]:

@@ -140,7 +140,13 @@ class CoTraining:
             progress.best_round, progress.final_score = number, None
         progress.longest_episode = self._config.env.action_repeat * max(map(len, self._store))
         progress.rounds.append(
-            RoundRecord(round=number, selection=score, dream_return=dream_return, temperature=temperature, real_steps=progress.real_steps)
+            RoundRecord(
+                round=number,
+                selection=score,
+                dream_return=dream_return,
+                temperature=temperature,
+                real_steps=progress.real_steps,
+            )
         )
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.journal.scalars("round", number, progress.real_steps, returns)

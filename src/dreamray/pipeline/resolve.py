@@ -11,7 +11,7 @@ from dreamray.envs.config import DEFAULT_MAX_STEPS, EnvConfig
 from dreamray.envs.making import EnvMaker, UnknownEnvError
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_env
-from dreamray.pipeline.config import RunConfig, for_its_controller
+from dreamray.pipeline.config import RunConfig, settle_kinds
 from dreamray.pipeline.sources import Table, merge, presets, special_defaults, stack
 
 
@@ -49,7 +49,7 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     asked = RunConfig.parse(settings)
     facts, controller = inspect(asked.env), asked.controller
     target = facts.target_return if asked.target_return is None else asked.target_return
-    settings = merge(for_its_controller(settings), {"target_return": target, "env": {"max_steps": facts.max_steps}})
+    settings = merge(settle_kinds(settings), {"target_return": target, "env": {"max_steps": facts.max_steps}})
     applies = {
         "images": bool(facts.spec.image_keys),
         "continuous_control": not facts.spec.image_keys and isinstance(facts.spec.action, BoxSpec),
@@ -59,9 +59,9 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     }
     if controller.kind == "rllib":
         applies |= {controller.algorithm: True, f"{controller.algorithm}_in_the_real_arena": applies["real_arena"]}
-    chosen = {"controller": {"kind": controller.kind}}
+    chosen = {"dynamics": {"kind": asked.dynamics.kind}, "controller": {"kind": controller.kind}}
     cases = [defaults for case, defaults in special_defaults().items() if applies.get(case)]
-    layers = [for_its_controller(stack(defaults, chosen)) for defaults in cases]
+    layers = [settle_kinds(stack(defaults, chosen)) for defaults in cases]
     config = RunConfig.parse(stack(*layers, settings))
     if config.controller.kind == "rllib":
         from dreamray.platform.rllib_config import algorithm_config

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,10 @@ _WARM_UP_UPDATES = 50
 _HELD_OUT_BATCHES = 2
 _MAX_GRADIENT_NORM = 5.0
 _GRADIENT = "gradient of the"
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
+    "soap": Soap,
+}
 
 # Draws a batch, as the arguments of the model's `loss`.
 Draw = Callable[[Sampler, np.random.Generator], tuple[Any, ...]]
@@ -52,6 +57,7 @@ class _Block:
     batches: list[tuple[Any, ...]]
     held_out: list[tuple[Any, ...]]
     rates: list[float]
+    optimizer: str
     weight_decay: float
     mixed_precision: bool
     seed: int
@@ -60,7 +66,7 @@ class _Block:
         model, device = getattr(shipment.bundle, self.name), shipment.bundle.device
         model.load_state_dict(self.weights)
         parameters, on_gpu = list(model.parameters()), device.type == "cuda"
-        optimizer = Soap(parameters, self.weight_decay)
+        optimizer = _OPTIMIZERS[self.optimizer](parameters, weight_decay=self.weight_decay)
         load_moments(optimizer, self.moments)
 
         def loss(batch: tuple[Any, ...]) -> dict[str, Tensor]:
@@ -93,7 +99,7 @@ class _Block:
 
 @dataclass
 class ModelFit:
-    """SOAP with a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
+    """With a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
 
     name: str
     bundle: Bundle
@@ -102,6 +108,7 @@ class ModelFit:
     store: EpisodeStore
     total: int
     learning_rate: float
+    optimizer: str
     weight_decay: float
     mixed_precision: bool
     seed: int
@@ -161,6 +168,7 @@ class ModelFit:
             batches=batches,
             held_out=[self.draw(self._held_out, rng) for _ in range(_HELD_OUT_BATCHES)] if self._held_out else [],
             rates=[self._rate(self.done + number) for number in range(len(batches))],
+            optimizer=self.optimizer,
             weight_decay=self.weight_decay,
             mixed_precision=self.mixed_precision,
             seed=seed,

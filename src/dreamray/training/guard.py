@@ -83,7 +83,10 @@ class Guard:
     def load(self, saved: dict[str, Tensor]) -> None:
         self._checked_at, self.real_steps, self.drifted = saved["counts"].tolist()
         if "checkpoints" in saved:
-            self._checkpoints, self._returns = list(saved["checkpoints"].clone()), list(saved["returns"].clone().numpy())
+            self._checkpoints, self._returns = (
+                list(saved["checkpoints"].clone()),
+                list(saved["returns"].clone().numpy()),
+            )
         self._learner.load(under_prefix("guarded", saved))
 
     def _is_due(self) -> bool:
@@ -100,7 +103,7 @@ class Guard:
         return rollout(LockstepDream(self._bundle.dream(None, **changes)), policy, seeds).returns.double().numpy()
 
     def _choose_temperature(self, weights: Tensor, real: np.ndarray, dreamed: np.ndarray) -> None:
-        """One notch hotter if the dream flatters, or cooler if it is too hard, where that brings it nearer the truth."""
+        """One notch hotter if the dream flatters, or cooler if it is too hard, where that brings it nearer."""
         gap = dreamed.mean() - real.mean()
         notch = TEMPERATURES.index(self._bundle.temperature) + (1 if gap > 0 else -1)
         if abs(gap) <= 2 * math.hypot(_error(real), _error(dreamed)) or not 0 <= notch < len(TEMPERATURES):

@@ -52,7 +52,7 @@ class PolicyGradientTask:
         with torch.random.fork_rng(devices=[]):
             network = ActorCritic(bundle, config).to(bundle.device)
         network.load_state_dict(self.weights)
-        optimizer = torch.optim.Adam(network.parameters(), betas=(0.9,0.99), fused=True)
+        optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
         load_moments(optimizer, self.moments)
         dream = bundle.dream(shipment.starts, horizon=min(config.horizon, int(bundle.episode_steps)))
         rehearsal, steps = Rehearsal(bundle, dream, network, config.rows), 0

@@ -63,7 +63,7 @@ class MixtureDynamics(nn.Module):
         self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 3)
         nn.init.constant_(self.outcome_output.bias[1:2], -4.0)  # endings are rare
         reach = min(config.foresight_steps, config.window // 2)
-        has_foresight = config.foresight_weight and reach >= 2
+        has_foresight = config.foresight_weight and config.hidden and reach >= 2
         self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
         self.register_buffer("change_scale", torch.ones(code_size))
         self.register_buffer("code_range", torch.tensor([[-4.0], [4.0]]).repeat(1, code_size))
@@ -154,8 +154,11 @@ class MixtureDynamics(nn.Module):
         outcome = products.outcome(for_outcome)
         p_end, (reward, last_reward) = outcome[:, 1].sigmoid(), outcome[:, ::2].clamp(*self.reward_range).unbind(1)
         change = self.mixture.sample(products.mixture(for_mixture), noise, temperature)
-        z = torch.addcmul(state["z"], change, self.change_scale).clamp_(*self.code_range)
-        return Step({**memory, "z": z}, reward.lerp(last_reward, p_end), p_end)
+        unconfined = torch.addcmul(state["z"], change, self.change_scale)
+        z, reward = unconfined.clamp(*self.code_range), reward.lerp(last_reward, p_end)
+        if self.config.stray_ending:
+            p_end = p_end.addcmul(1 - p_end, (z - unconfined).abs_().sum(1).sign_(), value=self.config.stray_ending)
+        return Step({**memory, "z": z}, reward, p_end)
 
     def features(self, state: State) -> Tensor:
         return torch.cat([state[key] for key in self.config.features if key in state], dim=1)

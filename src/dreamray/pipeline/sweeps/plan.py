@@ -22,7 +22,7 @@ _FIXED_IN_A_POPULATION = (
     *("seed", "env", "codec.code_size", "codec.channels", "dynamics.kind", "dynamics.hidden", "dynamics.head"),
     *("dynamics.mixtures", "dynamics.joint_mixture", "dynamics.features", "controller.kind", "controller.hidden"),
     *("dynamics.blocks", "dynamics.heads", "dynamics.encoded", "dynamics.recall_past", "dynamics.recall_future"),
-    *("controller.action_order", "controller.layers", "controller.algorithm", *CHANGEABLE_KEYS),
+    *("controller.action_order", "controller.layers", "controller.algorithm", "dynamics.stem", *CHANGEABLE_KEYS),
 )
 
 

@@ -1,0 +1,61 @@
+"""Writes the README's animation: an agent in the real game, and below it the same agent playing in its dream.
+
+python experiments/film_take_cover.py experiments/agents/take-cover.safetensors docs/images/take-cover.gif
+"""
+
+import argparse
+import contextlib
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from dreamray.agents.bundle import Bundle
+from dreamray.agents.policies import Population
+from dreamray.envs.making import EnvMaker
+from dreamray.envs.pool import EnvPool
+from dreamray.training.tasks import RealTask
+from dreamray.training.workers import Shipment
+
+FIRST_STEP, STEPS, ZOOM, TICS_A_SECOND = 100, 110, 4, 35
+
+
+def real_frames(bundle: Bundle, seed: int) -> np.ndarray:
+    with contextlib.closing(EnvPool(EnvMaker.find(bundle.blueprint.env))) as pool:
+        [episode] = RealTask([seed], record=True)(pool, Shipment(bundle)).episodes
+    return episode.obs["screen"][: len(episode)]
+
+
+@torch.inference_mode()
+def dreamed_frames(bundle: Bundle, seed: int) -> np.ndarray:
+    dream, policy = bundle.dream(sample_endings=True), Population(bundle)
+    state, memory, codes, ended = dream.reset([seed]), policy.begin(1), [], False
+    while not ended and not dream.stopped(state):
+        codes.append(bundle.dynamics.code(state).clone())
+        action, memory = policy.act(state, memory)
+        state, _, ended = dream.step(state, action)
+    return bundle.codec.decode(torch.cat(codes))["screen"].numpy()
+
+
+def picture(real: np.ndarray, dreamed: np.ndarray) -> Image.Image:
+    image = Image.fromarray(np.concatenate([real, dreamed]).repeat(ZOOM, 0).repeat(ZOOM, 1))
+    for row, label in enumerate(["real", "dream"]):
+        ImageDraw.Draw(image).text((4, 2 + row * ZOOM * len(real)), label, fill="white")
+    return image.quantize(48)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("gif")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    bundle = Bundle.load(arguments.run)
+    films = [film(bundle, arguments.seed)[FIRST_STEP:][:STEPS] for film in (real_frames, dreamed_frames)]
+    first, *rest = map(picture, *films)
+    duration = 1000 * bundle.blueprint.env.action_repeat // TICS_A_SECOND
+    first.save(arguments.gif, save_all=True, append_images=rest, duration=duration, loop=0)
+
+
+if __name__ == "__main__":
+    main()
