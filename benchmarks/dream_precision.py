@@ -15,34 +15,36 @@ from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
 from dreamray.models.config import Precision
 
-CANDIDATES, EPISODES, HORIZON = 32, 64, 200
+HORIZON = 200
 
 
-def fitness(bundle: Bundle, weights: torch.Tensor, precision: Precision, first_seed: int) -> np.ndarray:
+def fitness(bundle: Bundle, weights: torch.Tensor, precision: Precision, seeds: range) -> np.ndarray:
     bundle.dynamics.precision = precision
-    seeds = list(range(first_seed, first_seed + EPISODES)) * CANDIDATES
-    returns = rollout(bundle.dream(horizon=HORIZON), Population(bundle, weights), seeds).returns
-    return returns.view(CANDIDATES, EPISODES).mean(1).numpy()
+    returns = rollout(bundle.dream(horizon=HORIZON), Population(bundle, weights), list(seeds) * len(weights)).returns
+    return returns.view(len(weights), -1).mean(1).numpy()
+
+
+def compare(bundle: Bundle, narrow: Precision, candidates: int = 32, episodes: int = 64) -> dict[str, float]:
+    trained = bundle.controller.weights
+    noise = torch.randn(candidates, len(trained), generator=torch.Generator().manual_seed(0))
+    weights = trained + trained.std() * torch.linspace(0, 2, candidates).unsqueeze(1) * noise
+    exact = fitness(bundle, weights, "fp32", range(episodes))
+    others = {
+        narrow: fitness(bundle, weights, narrow, range(episodes)),
+        "fp32_other_seeds": fitness(bundle, weights, "fp32", range(episodes, 2 * episodes)),
+    }
+    figures = {"fp32_mean_return": float(exact.mean())}
+    for name, values in others.items():
+        figures[f"{name}_mean_return"] = float(values.mean())
+        figures[f"{name}_rank_correlation"] = np.corrcoef(exact.argsort().argsort(), values.argsort().argsort())[0, 1]
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a run folder or an agent file")
     bundle = Bundle.load(parser.parse_args().run)
-    narrow, trained = bundle.dynamics.precision, bundle.controller.weights
-    torch.manual_seed(0)
-    spread = trained.std() * torch.linspace(0, 2, CANDIDATES).unsqueeze(1)
-    weights = trained + spread * torch.randn(CANDIDATES, len(trained))
-    exact = fitness(bundle, weights, "fp32", 0)
-    others = {
-        narrow: fitness(bundle, weights, narrow, 0),
-        "fp32_other_seeds": fitness(bundle, weights, "fp32", EPISODES),
-    }
-    figures = {"fp32_mean_return": float(exact.mean())}
-    for name, values in others.items():
-        figures[f"{name}_mean_return"] = float(values.mean())
-        figures[f"{name}_rank_correlation"] = np.corrcoef(exact.argsort().argsort(), values.argsort().argsort())[0, 1]
-    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
+    print(json.dumps({name: round(value, 3) for name, value in compare(bundle, bundle.dynamics.precision).items()}))
 
 
 if __name__ == "__main__":

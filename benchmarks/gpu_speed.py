@@ -70,7 +70,7 @@ def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
         bundle = Bundle(Blueprint(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
         workers = InProcessWorkers(EnvMaker(paper.env, None), device=device, threads=2)
         rates[f"V, {side}"] = rate(partial(block, codec_fit(bundle, store, workers, True, 0)), repeats)
-        encoding = Encoding(bundle, store, workers, folder / "codes")
+        encoding = Encoding(bundle, store.shards, workers, folder / "codes")
         while not encoding.finished:
             encoding.step()
         rates[f"M, {side}"] = rate(partial(block, dynamics_fit(bundle, encoding.codes, workers, True, 0)), repeats)

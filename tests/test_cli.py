@@ -33,7 +33,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("train cartpole temperature=1", "did you mean dream.temperature?"),
         ("train cartpole dreams.horizon=1", "did you mean dream.horizon?"),
         ("train cartpole controller=cma", "controller.kind"),
-        ("train cartpole controller.kind=magic", "controller.kind cannot be 'magic'; choose from cma"),
+        ("train cartpole controller.kind=magic", "controller.kind cannot be 'magic'; choose from actor_critic"),
         ("train cartpole rounds=0", "rounds cannot be 0"),
         ("train cartpole dream.temperature=nan", "dream.temperature cannot be nan"),
         ("train cartpole seed", "write key=value"),

@@ -19,8 +19,8 @@ class Counting(gym.Env):
     observation_space = gym.spaces.Box(0, 1000, (2,), np.float32)
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, length=6, ending="terminated", tally=None):
-        self.length, self.ending, self.tally = length, ending, tally
+    def __init__(self, length=6, ending="terminated", tally=None, prize=0):
+        self.length, self.ending, self.tally, self.prize = length, ending, tally, prize
         self.buffer = np.zeros(2, np.float32)  # reused, as some real envs do
 
     def reset(self, *, seed=None, options=None):
@@ -38,6 +38,7 @@ class Counting(gym.Env):
         self.t += 1
         self.buffer[:] = self.t, action
         over = self.t == self.length
+        reward += self.prize * over
         return (self.buffer, reward, over and self.ending != "truncated", over and self.ending != "terminated", {})
 
 

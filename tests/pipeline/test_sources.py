@@ -77,3 +77,19 @@ def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
 def test_a_key_that_does_not_fit_its_kind_is_named(words, message):
     with pytest.raises(InputError, match=message):
         RunConfig.parse(read_settings("cartpole", words.split(), {})[1])
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "key", "value"),
+    [
+        ([], "actor_critic", "iterations", 50),
+        (["controller.kind=cma"], "cma", "generations", 80),
+        (["controller.population=8"], "cma", "generations", 80),
+        (["controller.arena=real"], "cma", "hidden", 12),
+        (["controller.kind=cma", "controller.generations=2"], "cma", "generations", 2),
+        (["controller.cma.generations=2"], "actor_critic", "iterations", 50),
+    ],
+)
+def test_a_kinds_own_table_applies_under_that_kind_alone(words, kind, key, value):
+    controller = RunConfig.parse(read_settings("pendulum", words, {})[1]).controller
+    assert (controller.kind, getattr(controller, key)) == (kind, value)

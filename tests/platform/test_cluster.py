@@ -103,9 +103,8 @@ def test_rllib_finishes_after_losing_a_node(tmp_path, cluster, monkeypatch):
         "steps": 1500,
         "options": {"train_batch_size_per_learner": 512, "minibatch_size": 256},
     }
-    settings = [word for word in TINY if not word.startswith("controller.")]
     where = {"workers": None, "ray_address": cluster.address, "out": tmp_path}
-    run = dreamray.train("cartpole", *settings, rounds=1, controller=controller, quiet=True, **where)
+    run = dreamray.train("cartpole", *TINY, rounds=1, controller=controller, quiet=True, **where)
     assert not left and run.result.dream_steps >= 1500
 
 

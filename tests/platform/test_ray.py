@@ -20,7 +20,7 @@ from dreamray.pipeline.crew import Crew
 from dreamray.platform.session import ray_session
 from dreamray.training.workers import Shipment
 
-from helpers import TINY, agent_bytes, is_alive, random_bundle, start_cli, toy, train_tiny, wait_until
+from helpers import GUARDED, TINY, agent_bytes, is_alive, random_bundle, start_cli, toy, train_tiny, wait_until
 
 
 def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
@@ -29,7 +29,7 @@ def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
 
 def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     # Large enough for the CPU's narrow precision and for threads to matter.
-    settings = ["dynamics.hidden=128", "threads=2", "dynamics.updates=10", "dynamics.later_updates=10"]
+    settings = ["dynamics.hidden=128", "threads=2", "dynamics.updates=10", "dynamics.later_updates=10", *GUARDED]
     runs = [train_tiny(toy("Beacon"), tmp_path / str(count), *settings, workers=count) for count in (0, 3)]
     assert agent_bytes(runs[0]) == agent_bytes(runs[1])
     assert runs[0].result.rounds == runs[1].result.rounds

@@ -16,7 +16,6 @@ from dreamray.platform.session import ray_session
 
 from helpers import BEACON, TINY, run_ray_example, toy
 
-WITHOUT_CMA = [word for word in TINY if not word.startswith("controller.")]
 SMALL = {
     "ppo": {"train_batch_size_per_learner": 128, "minibatch_size": 64},
     "appo": {
@@ -46,7 +45,7 @@ def train(source, out, algorithm="ppo", *words, **controller):
         "envs": 8,
         "options": SMALL[algorithm],
     } | controller
-    return dreamray.train(source, *WITHOUT_CMA, *words, controller=controller, out=out, quiet=True)
+    return dreamray.train(source, *TINY, *words, controller=controller, out=out, quiet=True)
 
 
 @pytest.mark.parametrize("algorithm", SMALL)

@@ -79,3 +79,11 @@ def test_the_table_of_states_grows_with_the_store_and_keeps_what_was_found(tmp_p
     first, second = tables
     assert first.any(1).float().mean() > 0.8 and not first[0].any()
     assert torch.equal(second[: len(first)], first) and len(second) > len(first)
+
+
+def test_a_large_last_reward_is_dreamed_beside_small_ordinary_ones(tmp_path):
+    run = train_tiny(toy("Counting"), tmp_path, *WELL_FITTED, "env.kwargs.prize=-1000")
+    dream = dreamray.make_dream(run, temperature=0.1)
+    dream.reset(seed=0)
+    rewards = [dream.step(0)[1] for _ in range(6)]
+    assert rewards == pytest.approx([0, 10, 20, 30, 40, -950], abs=5, rel=0.03)

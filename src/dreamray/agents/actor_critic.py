@@ -67,7 +67,7 @@ class _Tanh(nn.Module):
     """By torch's sigmoid, which is over three times faster on a CPU."""
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.add(values.new_tensor(-1.0), values.mul_(2).sigmoid_(), alpha=2)
+        return torch.rsub(values.mul_(2).sigmoid_(), -1, alpha=-2)  # 2 sigmoid(2x) - 1
 
 
 def _network(sizes: list[int], last_gain: float) -> nn.Sequential:

@@ -65,7 +65,9 @@ class Guard:
             best = self._best()
             real, dream = played.returns - self._returns[best], dreamed - self._dream(self._checkpoints[best])
             apart = dream.mean() - real.mean() > 2 * math.hypot(_error(real), _error(dream))
-            self.drifted = bool(apart and real.mean() <= 0 < dream.mean()) and not self._learner.finished
+            self.drifted = (
+                bool(apart and real.mean() <= 0 and dream.mean() > 2 * _error(dream)) and not self._learner.finished
+            )
         self._checkpoints.append(weights)
         self._returns.append(played.returns)
         self._checked_at, self.real_steps = self.done, self.real_steps + played.steps
