@@ -125,8 +125,10 @@ def test_a_nan_observation_leaves_the_good_agent(tmp_path):
 def test_a_nan_loss_leaves_the_good_agent(tmp_path, monkeypatch):
     run = train_tiny("cartpole", tmp_path, rounds=1)
     good = agent_bytes(run)
-    monkeypatch.setattr(torch.nn.functional, "mse_loss", lambda output, target: output.sum() * torch.nan)
-    with pytest.raises(dreamray.RunError, match="dynamics: the reward loss is nan"):
+    monkeypatch.setattr(
+        torch.nn.functional, "binary_cross_entropy_with_logits", lambda output, target: output.sum() * torch.nan
+    )
+    with pytest.raises(dreamray.RunError, match="dynamics: the end loss is nan"):
         train_tiny("cartpole", tmp_path)
     assert agent_bytes(run) == good
     assert json.loads((tmp_path / "result.json").read_text())["return_mean"] == run.result.return_mean

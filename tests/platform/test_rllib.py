@@ -14,7 +14,7 @@ from dreamray.pipeline.folder import RunFolder
 from dreamray.platform.rllib import RllibLearner, _state_of
 from dreamray.platform.session import ray_session
 
-from helpers import BEACON, TINY, run_ray_example, toy
+from helpers import BEACON, GUARDED, TINY, run_ray_example, toy
 
 SMALL = {
     "ppo": {"train_batch_size_per_learner": 128, "minibatch_size": 64},
@@ -46,6 +46,12 @@ def train(source, out, algorithm="ppo", *words, **controller):
         "options": SMALL[algorithm],
     } | controller
     return dreamray.train(source, *TINY, *words, controller=controller, out=out, quiet=True)
+
+
+def test_the_guard_checks_rllibs_policy_while_its_runners_hold_the_cpus(tmp_path):
+    run = train(toy("Counting"), tmp_path, "ppo", *GUARDED, "workers=2", "rounds=1", steps=384)
+    checks = [line for line in (tmp_path / "metrics.jsonl").read_text().splitlines() if '"temperature"' in line]
+    assert len(checks) >= 2 and run.result.real_steps == 204 + 6 * (4 + 2 * len(checks))
 
 
 @pytest.mark.parametrize("algorithm", SMALL)
@@ -92,7 +98,7 @@ def test_a_stopped_run_and_the_next_round_go_on_from_the_last_iteration(tmp_path
     def write_and_stop_once(folder, progress, tensors):
         write(folder, progress, tensors)
         if "learner.counts" in tensors and not saved:
-            saved.append({key.removeprefix("learner.rllib."): value for key, value in tensors.items()})
+            saved.append({key.removeprefix("learner.guarded.rllib."): value for key, value in tensors.items()})
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def build_and_look(learner):

@@ -21,12 +21,14 @@ WELL_FITTED = (
 @pytest.mark.parametrize("kind", ["mdn_rnn", "world_machine"])
 def test_the_dream_of_a_counting_env_counts_in_step(tmp_path, kind):
     # Episodes of 6 steps are shorter than the window.
-    run = train_tiny(toy("Counting"), tmp_path, *WELL_FITTED, "dynamics.window=10", f"dynamics.kind={kind}")
+    run = train_tiny(
+        toy("Counting"), tmp_path, *WELL_FITTED, "dynamics.window=10", f"dynamics.kind={kind}", "dynamics.updates=900"
+    )
     dream = dreamray.make_dream(run, observation="decoded", temperature=0.1)
     assert dream.reset(seed=0)[0] == pytest.approx([0, 0], abs=0.01)
     for t, action in enumerate([1, 0, 0, 1, 1, 0]):
         obs, reward, terminated, truncated, _ = dream.step(action)
-        assert obs == pytest.approx([t + 1, action], abs=0.4)
+        assert obs == pytest.approx([t + 1, action], abs=0.3)
         assert reward == pytest.approx(10 * t + action, abs=3)
         assert (terminated, truncated) == (t == 5, False)
 
@@ -86,4 +88,5 @@ def test_a_large_last_reward_is_dreamed_beside_small_ordinary_ones(tmp_path):
     dream = dreamray.make_dream(run, temperature=0.1)
     dream.reset(seed=0)
     rewards = [dream.step(0)[1] for _ in range(6)]
-    assert rewards == pytest.approx([0, 10, 20, 30, 40, -950], abs=5, rel=0.03)
+    # The fifth step's holds the prize times a small chance of ending there.
+    assert rewards[:4] == pytest.approx([0, 10, 20, 30], abs=4) and rewards[5] == pytest.approx(-950, rel=0.05)

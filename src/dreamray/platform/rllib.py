@@ -97,7 +97,7 @@ class RllibLearner:
         self._controller, self._env = bundle.blueprint.controller, bundle.blueprint.env
         self._config = algorithm_config(self._controller)
         self._is_real = self._controller.arena == "real"
-        typical_reward = math.hypot(bundle.dynamics.reward_centre, bundle.dynamics.reward_scale)
+        typical_reward = bundle.dynamics.typical_reward()
         # A critic learns fastest when values are small, but SAC weighs rewards against entropy.
         self._reward_unit = typical_reward * (1 if self._controller.algorithm == "sac" else 10)
         self.total, self.done, self.steps = self._controller.steps, 0, 0

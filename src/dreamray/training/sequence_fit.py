@@ -67,7 +67,7 @@ class SequenceFit:
         self._model = nn.ModuleList([machine, *self._recall.values()])
         self._parameters = list(self._model.parameters())
         self._optimizer: torch.optim.Optimizer = (
-            Soap(self._parameters, config.weight_decay)
+            Soap(self._parameters, config.weight_decay, sample_every=1, renew_every=20)
             if config.optimizer == "soap"
             else torch.optim.AdamW(self._parameters, weight_decay=config.weight_decay, fused=True)
         )

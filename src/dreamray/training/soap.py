@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
-_FIRST_UPDATES, _UPDATES_A_SAMPLE, _UPDATES_A_BASIS = 3, 3, 30
+_FIRST_UPDATES = 3
 # A longer side is not rotated, since its eigenvectors would cost more than they save.
 _LONGEST_SIDE = 400
 
@@ -15,8 +15,12 @@ _LONGEST_SIDE = 400
 class Soap(torch.optim.Optimizer):
     """Small models need several times fewer updates with it than with Adam."""
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], weight_decay: float, sample_every: int = 3, renew_every: int = 30
+    ) -> None:
+        """Covariances and their eigenvectors are updated every so many steps. Small models gain from doing it often."""
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        self._intervals = sample_every, renew_every
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -24,17 +28,18 @@ class Soap(torch.optim.Optimizer):
         for weight in group["params"]:
             if weight.grad is not None:
                 gradient = weight.grad.flatten(1) if weight.ndim > 1 else weight.grad
-                direction = _direction(gradient, self.state[weight]).view_as(weight)
+                direction = _direction(gradient, self.state[weight], *self._intervals).view_as(weight)
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction, alpha=group["lr"])
 
 
-def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+def _direction(gradient: Tensor, state: dict[str, Tensor], sample_every: int, renew_every: int) -> Tensor:
     """Both of Adam's moments are kept in the rotated space."""
     if not state:
         state |= {"step": torch.zeros(()), "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
     step = int(state["step"].add_(1))
-    if gradient.ndim == 2 and (step <= _FIRST_UPDATES or step % _UPDATES_A_SAMPLE == 0):
-        _follow_covariances(gradient, state, renew=step <= _FIRST_UPDATES or step % _UPDATES_A_BASIS == 0)
+    renew = step <= _FIRST_UPDATES or step % renew_every == 0
+    if gradient.ndim == 2 and (renew or step % sample_every == 0):
+        _follow_covariances(gradient, state, _MEMORY**sample_every, renew)
     gradient = _rotate(gradient, state)
     mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM)
     square = state["square"].mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
@@ -42,12 +47,12 @@ def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
     return _rotate_back(direction, state)
 
 
-def _follow_covariances(gradient: Tensor, state: dict[str, Tensor], renew: bool) -> None:
+def _follow_covariances(gradient: Tensor, state: dict[str, Tensor], memory: float, renew: bool) -> None:
     mean = _rotate_back(state["mean"], state) if renew else None
     for side, vectors in (("left", gradient), ("right", gradient.T)):
         if len(vectors) <= _LONGEST_SIDE:
             covariance = state.setdefault(f"{side}_covariance", gradient.new_zeros(len(vectors), len(vectors)))
-            covariance.addmm_(vectors, vectors.T, beta=_MEMORY**_UPDATES_A_SAMPLE)
+            covariance.addmm_(vectors, vectors.T, beta=memory)
             if renew:
                 state[side] = _eigenvectors(covariance)
     if mean is not None:

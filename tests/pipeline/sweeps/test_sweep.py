@@ -119,7 +119,7 @@ def test_asha_stops_poor_trials_and_they_stay_stopped(tmp_path, one_ray):
 def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
     text = "scheduler = 'pbt'\nsamples = 3\n[random]\ndream.temperature = { uniform = [0.5, 2] }"
     result = sweep(tmp_path, text, "rounds=5", "env.max_steps=200")
-    lineages = [[round_["selection"] for round_ in record["rounds"]] for record in records(tmp_path / "out")]
+    lineages = [record["rounds"] for record in records(tmp_path / "out")]
     assert {len(lineage) for lineage in lineages} == {5}
     # Trials that began apart have ended with a first round in common.
     assert len({str(lineage[0]) for lineage in lineages}) < 3 and len({str(lineage) for lineage in lineages}) > 1

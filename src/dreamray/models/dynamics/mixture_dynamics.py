@@ -100,6 +100,11 @@ class MixtureDynamics(nn.Module):
         self.reward_scale.clamp_(min=(reward_range - self.reward_centre).abs().amax(0) / _MOST_REWARD_UNITS)
         self._packed.clear()
 
+    def typical_reward(self) -> float:
+        """A size to divide rewards by. A last reward counts as spread over ten steps."""
+        ordinary, last = self.reward_centre.hypot(self.reward_scale).minimum(self.reward_range.abs().amax(0)).tolist()
+        return max(ordinary, last / 10) or 1.0
+
     def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
         """Weighted terms for `codes` of `[B, T+1, Z]`. Padding counts for nothing.
 
