@@ -5,6 +5,7 @@ python experiments/film_take_cover.py experiments/agents/take-cover.safetensors 
 
 import argparse
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -37,21 +38,26 @@ def dreamed_frames(bundle: Bundle, seed: int) -> np.ndarray:
     return bundle.codec.decode(torch.cat(codes))["screen"].numpy()
 
 
+def clip(film: Callable[[Bundle, int], np.ndarray], bundle: Bundle) -> np.ndarray:
+    """From the first episode that lasts long enough."""
+    clips = (film(bundle, seed)[FIRST_STEP:][:STEPS] for seed in range(100))
+    return next(frames for frames in clips if len(frames) == STEPS)
+
+
 def picture(real: np.ndarray, dreamed: np.ndarray) -> Image.Image:
     image = Image.fromarray(np.concatenate([real, dreamed]).repeat(ZOOM, 0).repeat(ZOOM, 1))
     for row, label in enumerate(["real", "dream"]):
         ImageDraw.Draw(image).text((4, 2 + row * ZOOM * len(real)), label, fill="white")
-    return image.quantize(48)
+    return image.quantize(48, Image.Quantize.MAXCOVERAGE)  # the default dims the few bright pixels
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("gif")
-    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     bundle = Bundle.load(arguments.run)
-    films = [film(bundle, arguments.seed)[FIRST_STEP:][:STEPS] for film in (real_frames, dreamed_frames)]
+    films = [clip(film, bundle) for film in (real_frames, dreamed_frames)]
     first, *rest = map(picture, *films)
     duration = 1000 * bundle.blueprint.env.action_repeat // TICS_A_SECOND
     first.save(arguments.gif, save_all=True, append_images=rest, duration=duration, loop=0)
