@@ -39,6 +39,18 @@ def test_the_agent_kept_is_the_best_on_real_episodes(tmp_path, monkeypatch):
     assert agents[0] != agents[1] == agent_bytes(run)
 
 
+def test_a_lucky_round_that_was_not_kept_does_not_block_a_better_agent(tmp_path, monkeypatch):
+    play, returns = CoTraining._play, [[0.0, 200.0] * 10, [150.0], [40.0, 240.0] * 10]
+
+    def scored(self, *arguments, **options):
+        play(self, *arguments, **options)
+        return Score.of(np.array(returns[self._round - 1]))
+
+    monkeypatch.setattr(CoTraining, "_play", scored)
+    assert train_tiny("cartpole", tmp_path, rounds=2).result.best_round == 1
+    assert train_tiny("cartpole", tmp_path, rounds=3).result.best_round == 3
+
+
 def test_a_run_stops_at_its_target(tmp_path):
     result = train_tiny(toy("Counting"), tmp_path, target_return=140, rounds=5).result
     assert (result.stopped_by, len(result.rounds)) == ("target_return", 1)

@@ -68,6 +68,7 @@ def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
     [
         ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
         ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
+        ("dynamics.hidden=0 dynamics.head=0", "^dynamics: hidden and head cannot both be 0"),
         ("controller.kind=ppo", "choose from actor_critic, cma, rllib"),
         ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
         ("controller=3", "group of settings"),
@@ -93,3 +94,7 @@ def test_a_key_that_does_not_fit_its_kind_is_named(words, message):
 def test_a_kinds_own_table_applies_under_that_kind_alone(words, kind, key, value):
     controller = RunConfig.parse(read_settings("pendulum", words, {})[1]).controller
     assert (controller.kind, getattr(controller, key)) == (kind, value)
+
+
+def test_the_automatic_temperature_is_read_in_any_case():
+    assert RunConfig.parse(read_settings("pendulum", ["dream.temperature=Auto"], {})[1]).dream.temperature == "auto"

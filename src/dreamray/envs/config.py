@@ -67,3 +67,8 @@ class DreamConfig(Settings):
     """Share of those dreams that start at any stored step; the rest start where episodes do."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU or a CPU that has it, else int8."""
+
+    @field_validator("temperature", mode="before")
+    @classmethod
+    def _auto_in_any_case(cls, temperature: object) -> object:
+        return temperature.lower() if isinstance(temperature, str) else temperature

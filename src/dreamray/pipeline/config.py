@@ -91,7 +91,10 @@ class RunConfig(Settings):
         if problem["type"] == "model_type":
             keys = ", ".join(known for known in all_keys() if known.startswith(f"{key}."))
             raise InputError(f"{key} is a group of settings; set one of {keys}")
-        raise InputError(f"{key} cannot be {problem['input']!r:.80}: {problem['msg'].removeprefix('Value error, ')}")
+        cause = problem["msg"].removeprefix("Value error, ")
+        if kind and not inner:
+            raise InputError(f"{key}: {cause}")
+        raise InputError(f"{key} cannot be {problem['input']!r:.80}: {cause}")
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))

@@ -131,8 +131,8 @@ class CoTraining:
         seeds = [training_seed(seed, "dream", episode) for episode in range(_DREAM_SCORE_EPISODES)]
         dreamed = rollout(LockstepDream(self._bundle.dream()), Population(self._bundle), seeds).returns
         dream_return, temperature = float(dreamed.mean()), self._bundle.temperature
-        # Against all earlier rounds, so that a row of slightly worse agents cannot add up.
-        earlier = [record.selection for record in progress.rounds if record.selection]
+        # Not against the kept round alone, or a row of slightly worse agents could add up.
+        earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
         kept = not earlier or (score is not None and all(score.replaces(e, float(dreamed.std())) for e in earlier))
         if kept:
             self._state.folder.result.unlink(missing_ok=True)
