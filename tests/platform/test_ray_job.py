@@ -9,7 +9,8 @@ from helpers import TINY, witnessed, write_own_env
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 # One node: two on one machine would unpack the job's folder over each other.
-HEAD = {"num_cpus": 1, "dashboard_port": 0}
+# Free ports: another test's head may hold the usual ones.
+HEAD = {"num_cpus": 1, "dashboard_port": 0, "dashboard_agent_listen_port": 0}
 
 
 def test_ray_job_submit_runs_resumes_and_sweeps(tmp_path, cluster):
