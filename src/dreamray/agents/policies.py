@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from dreamray.agents.bundle import Bundle
 from dreamray.core.protocols import State
-from dreamray.core.seeds import uniform
+from dreamray.core.seeds import uniform_rows
 from dreamray.core.spaces import DiscreteSpec, SpaceSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
 
@@ -68,7 +68,7 @@ class Exploring:
         return self._policy.begin(rows) if self._policy else {}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        draws = torch.from_numpy(uniform(state["luck"].numpy(), 3 + self._space.size))
+        draws = uniform_rows(state["luck"], 3 + self._space.size)
         stickiness, hold, is_random = (draws[:, 0:1] * _MAX_STICKINESS, draws[:, 1:2], draws[:, 2:3] < self._share)
         if isinstance(self._space, DiscreteSpec):
             random = functional.one_hot(draws[:, 3:].argmax(1), self._space.size).float()

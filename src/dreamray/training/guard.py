@@ -13,6 +13,7 @@ from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.envs.dream import LockstepDream
 from dreamray.training.learner import ControllerLearner, Metrics
+from dreamray.training.play import Score
 from dreamray.training.tasks import Played
 from dreamray.training.workers import Shipment, Workers
 
@@ -118,4 +119,4 @@ class Guard:
 
 
 def _error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / math.sqrt(len(values)))
+    return Score.of(values).return_sem
