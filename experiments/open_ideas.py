@@ -17,24 +17,37 @@ from dreamray.data.store import EpisodeStore
 QUIET = {"workers": 0, "report": False, "quiet": True}
 SCORED_SEEDS = range(50)
 
-Rows = Iterator[tuple[str, float]]
+Rows = Iterator[tuple[str, object]]
 
 
 def weak_car() -> gym.Env:
-    """MountainCar with half the engine and twice the time. Every step costs 1 until the flag is reached."""
+    """MountainCar with half the engine and twice the time. The flag pays 1, and nothing else pays or costs."""
     env = gym.make("MountainCar-v0", max_episode_steps=400)
-    env.unwrapped.force /= 2
-    return env
+    car = env.unwrapped
+    car.force /= 2
+    return gym.wrappers.TransformReward(env, lambda _: float(car.state[0] >= car.goal_position))
 
 
 def curiosity(seed: int, out: Path) -> Rows:
-    words = ["rounds=3", "collect.steps=4000", "collect.later_steps=2000", "evaluation.checks=0"]
+    words = ["rounds=5", "collect.steps=4000", "collect.later_steps=2000", "evaluation.checks=0"]
+    words += ["evaluation.selection_episodes=4"]
     words += ["dynamics.hidden=0", "dynamics.updates=600", "dynamics.later_updates=400", "dynamics.window=4"]
-    words += ["controller.iterations=40", "controller.later_iterations=30", "evaluation.selection_episodes=4"]
+    words += ["controller.iterations=40", "controller.later_iterations=30", "target_return=inf"]
     for name, weight in {"with": "auto", "without": 0}.items():
         run = dreamray.train(weak_car, *words, f"dream.curiosity={weight}", seed=seed, out=out / name, **QUIET)
         yield name, run.result.return_mean
-        yield f"flags found {name}", sum(episode.ending == "terminated" for episode in EpisodeStore.open(run))
+        yield f"selection by round, {name}", [record.selection.return_mean for record in run.result.rounds]
+    words += [
+        "rounds=1",
+        "collect.steps=200000",
+        "dynamics.updates=0",
+        "controller.iterations=1",
+        "evaluation.episodes=1",
+    ]
+    yield (
+        "random collecting",
+        dreamray.train(weak_car, *words, seed=seed, out=out / "random", **QUIET).result.random_return,
+    )
 
 
 def habit(seed: int, out: Path) -> Rows:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import psutil
 import torch
 
@@ -151,6 +152,19 @@ def play(env_id, seeds=(0,), allowance=None, random_share=1.0, **env):
     bundle = random_bundle(inspect_env(config).spec, env=config)
     with contextlib.closing(EnvPool(EnvMaker.find(config))) as pool:
         return RealTask(seeds, None, allowance, random_share, record=True)(pool, Shipment(bundle))
+
+
+def behaviour(path, steps=6):
+    """A stored agent's first actions in its env's episode 0, and where they lead its dream."""
+    agent, config, actions = dreamray.load(path), Bundle.load(path).blueprint.env, []
+    with contextlib.closing(EnvMaker.find(config)()) as env:
+        obs = env.reset(seed=0)[0]
+        for _ in range(steps):
+            actions.append(agent.act(obs))
+            obs = env.step(actions[-1])[0]
+    dream = dreamray.make_dream(path, temperature=0)
+    dream.reset(seed=0)
+    return [*np.ravel(actions).tolist(), *[dream.step(action)[0] for action in actions][-1].tolist()]
 
 
 def start_cli(*arguments, **options):

@@ -69,7 +69,7 @@ def test_bad_input_gets_one_line_and_exit_code_2(capfd, command, message):
 def test_a_missing_extra_is_named_with_its_command(capfd, monkeypatch, source, extra):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert main(["train", source]) == 2
-    assert f"pip install '.[{extra}]'" in capfd.readouterr().err
+    assert f"pip install 'dreamray[{extra}]'" in capfd.readouterr().err
 
 
 def test_a_folder_is_a_source_only_if_it_is_a_store(capfd, tmp_path):

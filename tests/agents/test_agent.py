@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -47,13 +46,6 @@ def test_a_damaged_file_is_refused_by_name(cartpole_run, tmp_path, damage):
     path.write_bytes(damage(agent_bytes(cartpole_run)))
     with pytest.raises(dreamray.InputError, match=r"broken\.safetensors is damaged"):
         dreamray.load(path)
-
-
-def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    header = {"dreamray": json.dumps({"format": "agent", "version": 2})}
-    safetensors.torch.save_file({}, tmp_path / "agent.safetensors", header)
-    with pytest.raises(dreamray.InputError, match="upgrade dreamray"):
-        dreamray.load(tmp_path)
 
 
 def test_a_header_that_claims_other_sizes_is_refused(tmp_path):

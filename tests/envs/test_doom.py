@@ -66,3 +66,9 @@ def test_a_stopped_run_leaves_no_engine_and_no_shared_memory(tmp_path, stop, cod
     assert process.returncode == code
     wait_until(lambda: not any(map(is_alive, children)), seconds=10)
     assert set(Path("/dev/shm").glob("ViZDoom*")) <= before
+
+
+def test_the_scenarios_time_limit_and_its_blank_last_frame_are_known_with_pixels_too():
+    assert resolve({"env": {"id": "VizdoomBasic-v1"}})[0].env.max_steps == 300
+    ended, cut = (play(TAKE_COVER, allowance=steps, pixels=True, action_repeat=4).episodes[0] for steps in (None, 8))
+    assert not ended.has_last_obs and cut.has_last_obs and cut.obs["obs"][-1].any()

@@ -1,11 +1,24 @@
+import contextlib
 import signal
+import time
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from dreamray import RunError
+from dreamray.data.store import write_shard
+from dreamray.envs.config import EnvConfig
+from dreamray.envs.gym_world import WorldVectorEnv, WorldView
+from dreamray.envs.making import EnvMaker, time_limit
+from dreamray.envs.observations import Observations
+from dreamray.envs.pool import EnvPool
+from dreamray.envs.real import RealWorld
+from dreamray.envs.spaces import describe_spaces
+from dreamray.pipeline.resolve import inspect_env
 
-from helpers import play, toy
+from helpers import play, registered, toy
+from toy_envs import Counting
 
 
 @pytest.mark.parametrize("random_share", [0.0, 0.5, 1.0])
@@ -71,3 +84,45 @@ def test_the_callers_alarm_survives():
     signal.setitimer(signal.ITIMER_REAL, 500)
     play(toy("Counting"))
     assert signal.setitimer(signal.ITIMER_REAL, 0)[0] > 400
+
+
+def test_a_vector_env_keeps_each_row_on_its_own_env():
+    config = EnvConfig(id="CartPole-v1")
+    spec, games = inspect_env(config).spec, []
+    view = WorldView(gym.spaces.Discrete(8), lambda state: state["game"].tolist())
+    with contextlib.closing(EnvPool(EnvMaker.find(config))) as pool:
+        env, rng, endings = WorldVectorEnv(RealWorld(pool, spec), view, spec.action, 8), np.random.default_rng(0), 0
+        env.reset(seed=0)
+        for _ in range(100):
+            games, _, terminated, _, _ = env.step(rng.integers(2, size=8))
+            endings += terminated.sum()
+            assert games == list(range(8))
+    assert endings > 20
+
+
+def test_our_own_slow_work_is_not_taken_for_a_hung_env():
+    with contextlib.closing(EnvPool(EnvMaker.find(EnvConfig(id="CartPole-v1", timeout=0.1)))) as pool:
+        pool.envs(1)
+        assert pool.once(lambda: (pool.call(int), time.sleep(0.3), pool.call(int, "7"))[2]) == 7
+
+
+def test_a_state_that_changes_its_size_between_episodes_can_be_stored(tmp_path):
+    class Growing(Counting):
+        def reset(self, *, seed=None, options=None):
+            self.state = [0.0] * (1 + seed % 3)
+            return super().reset(seed=seed)
+
+    with registered(Growing) as name:
+        write_shard(tmp_path / "shard", inspect_env(EnvConfig(id=name)).spec, episodes := play(name, range(4)).episodes)
+    assert [bool(episode.labels) for episode in episodes] == [True, False, False, True]
+
+
+def test_the_time_limit_of_an_unregistered_env_is_found():
+    assert time_limit(gym.wrappers.ClipReward(gym.wrappers.TimeLimit(Counting(), 20_000), 0, 1)) == 20_000
+    assert time_limit(Counting()) is None
+
+
+def test_a_huge_part_that_is_left_out_costs_nothing():
+    space = gym.spaces.Dict(serial=gym.spaces.Discrete(2**40, start=3), place=Counting.observation_space)
+    observations = Observations(describe_spaces(space, Counting.action_space, EnvConfig(keys="place")))
+    assert observations.to_raw(observations.to_model({"serial": 9, "place": [1, 1]}))["serial"].tolist() == [3]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dreamray.pipeline.loop import CoTraining
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 
 from helpers import BARELY, GUARDED, agent_bytes, toy, train_tiny
 

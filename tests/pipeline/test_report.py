@@ -1,6 +1,7 @@
 import json
 import re
 
+import gymnasium as gym
 import pytest
 
 import dreamray
@@ -114,3 +115,12 @@ def test_what_is_no_run_is_refused(tmp_path, cartpole_run):
     for place in (tmp_path, tmp_path / "nowhere", cartpole_run.folder / "agent.safetensors"):
         with pytest.raises(dreamray.InputError, match="no folder of a run"):
             dreamray.report(place)
+
+
+@pytest.mark.parametrize(("reward_sign", "target"), [(1, 900), (-1, 0)])
+def test_no_share_of_the_way_is_claimed_where_random_play_is_unknown(tmp_path, reward_sign, target):
+    def make():
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: reward_sign * reward)
+
+    run = train_tiny(make, tmp_path, *BARELY, "collect.episode_steps=20", target_return=target)
+    assert dreamray.report(run).verdict.startswith("The agent is below its target")

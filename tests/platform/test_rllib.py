@@ -8,10 +8,12 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 import dreamray
 from dreamray.agents.bundle import Bundle
+from dreamray.agents.config import RllibConfig
 from dreamray.envs.travel import Surroundings
 from dreamray.pipeline import checkpointing
 from dreamray.pipeline.folder import RunFolder
 from dreamray.platform.rllib import RllibLearner, _state_of
+from dreamray.platform.rllib_config import algorithm_config
 from dreamray.platform.session import ray_session
 
 from helpers import BEACON, GUARDED, SWITCHBOARD, TINY, run_ray_example, toy
@@ -150,6 +152,8 @@ def test_an_env_that_fails_once_in_the_real_arena_costs_only_time(tmp_path, monk
         ({"gama": 0.9}, "did you mean gamma"),
         ({"training": 1}, "no option"),
         ({"num_env_runners": 9}, "set workers"),
+        ({"train_batch_size": 2048}, "set train_batch_size_per_learner"),
+        ({"gamma_": 0.5}, "did you mean gamma"),
         ({"minibatch_size": 10**6}, "RLlib refuses"),
     ],
 )
@@ -157,6 +161,10 @@ def test_a_bad_option_is_refused_before_anything_is_played(tmp_path, options, me
     with pytest.raises(dreamray.InputError, match=message):
         train("cartpole", tmp_path / "run", options=options)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_steps_of_a_slow_env_are_waited_for():
+    assert algorithm_config(RllibConfig()).sample_timeout_s is None
 
 
 def test_the_documented_script_trains_in_the_dream(cartpole_run, capsys, monkeypatch, tmp_path):

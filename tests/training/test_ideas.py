@@ -15,6 +15,7 @@ from dreamray.data.store import EpisodeStore
 from dreamray.envs.config import EnvConfig
 from dreamray.models.curiosity import Curiosity
 from dreamray.pipeline import checkpointing
+from dreamray.pipeline.folder import RunFolder
 from dreamray.pipeline.resolve import inspect_env
 from dreamray.training.finetune import Finetuning
 
@@ -131,6 +132,18 @@ def test_an_agent_acts_on_with_no_frame(tmp_path):
 def test_random_play_leaves_a_pedal_alone_half_of_the_time():
     actions = np.concatenate([episode.action for episode in play(toy("Switchboard"), range(300), batch=300).episodes])
     assert 0.4 < (actions[:, -1] == -1).mean() < 0.6 and actions[:, -1].max() > 0.9
+
+
+def test_a_restart_gives_m_and_c_new_weights_and_a_first_rounds_training(tmp_path):
+    def weights(name, *words):
+        run = train_tiny("CartPole-v1", tmp_path / name, "dynamics.updates=0", "dynamics.later_updates=0", *words)
+        progress, tensors = RunFolder(run.folder).read_checkpoint()
+        return tensors["weights.dynamics.head.weight"], progress.counts["controller"]
+
+    first, kept = weights("first", "rounds=1"), weights("kept", "dynamics.restart_every=3")
+    restarted = weights("restarted", "dynamics.restart_every=2")
+    assert torch.equal(first[0], kept[0]) and not torch.equal(first[0], restarted[0])
+    assert (first[1], kept[1], restarted[1]) == (12, 18, 24)
 
 
 def test_idle_episodes_are_cut_and_only_training_dreams_are_capped(tmp_path):

@@ -25,7 +25,7 @@ class Agent:
         self._observations = Observations(blueprint.spec)
         self._actions = Actions(blueprint.spec.action)
         self._repeat = blueprint.env.action_repeat
-        self._plans = bundle.goal is not None
+        self._plans = bundle.plans
         self.reset()
 
     def reset(self, goal: Any = None) -> None:

@@ -70,6 +70,11 @@ class Bundle(nn.Module):
         return self.first_codes.device
 
     @property
+    def plans(self) -> bool:
+        """C is a planner, with a goal in place of weights."""
+        return self.goal is not None
+
+    @property
     def temperature(self) -> float:
         asked = self.blueprint.dream.temperature
         return float(self.chosen_temperature) if asked == "auto" else asked
@@ -89,8 +94,8 @@ class Bundle(nn.Module):
 
     def _choose_precision(self, fastest: Precision) -> None:
         asked = self.blueprint.dream.precision
-        # A planner takes small differences, which rounding would drown.
-        may_round = self.blueprint.spec.all_images and self.goal is None
+        # A planner's dream must be the one that it plans in.
+        may_round = self.blueprint.spec.all_images and not self.plans
         self.dynamics.precision = asked if asked != "auto" else fastest if may_round else "fp32"
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:
@@ -139,10 +144,5 @@ class Bundle(nn.Module):
         if not path.exists():
             raise InputError(f"there is no {path}; give an agent file, or a run folder that has finished a round")
         blueprint, tensors = _AGENT.read(path)
-        try:
-            # Shapes are checked before any memory is spent on what the header claims.
-            with torch.device("meta"):
-                cls(blueprint).load_state_dict(under_prefix("weights", tensors), assign=True)
-            return cls.restore(blueprint, tensors)
-        except (RuntimeError, KeyError) as error:
-            raise _AGENT.damaged(path, "its weights do not fit its header") from error
+        _AGENT.require_fit(path, lambda: cls(blueprint), under_prefix("weights", tensors))
+        return cls.restore(blueprint, tensors)

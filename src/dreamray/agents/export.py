@@ -30,9 +30,8 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
     if path.suffix.lower() != ".onnx" or not path.parent.is_dir():
         raise InputError(f"cannot write {path}; name a file that ends in .onnx, in a folder that exists")
     bundle = Bundle.load(run)
-    if bundle.goal is not None:
+    if bundle.plans:
         raise InputError("a planner solves equations at each step, which ONNX cannot; use dreamray.load for this agent")
-    bundle.dynamics.precision = "fp32"
     graph = _Graph(bundle).eval()
     try:
         with silenced(), torch.no_grad():

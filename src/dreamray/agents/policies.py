@@ -45,7 +45,7 @@ class Population:
 
 def controller_policy(bundle: Bundle, weights: Tensor | None = None) -> Policy:
     """C, on states of M."""
-    return Population(bundle, weights) if bundle.goal is None else Planner(bundle)
+    return Planner(bundle) if bundle.plans else Population(bundle, weights)
 
 
 def perceive(bundle: Bundle, obs: State, before: State, action: Tensor | None) -> State:
@@ -66,9 +66,8 @@ def perceive(bundle: Bundle, obs: State, before: State, action: Tensor | None) -
         stacks = codec.stack(obs, under_prefix("frames", before))
         code = codec.encode(stacks).mean
         if share:
-            (chosen, seen), (_, expected) = map(
-                codec.layout.split, (code, dynamics.code(dynamics.expect(before, action)))
-            )
+            forecast = dynamics.code(dynamics.expect(before, action))
+            (chosen, seen), (_, expected) = map(codec.layout.split, (code, forecast))
             code = torch.cat([chosen, seen.lerp(expected, share)], dim=1)
         belief = dynamics.observe(before, action, code)
     return belief | with_prefix("frames", {key: stacks[key] for key in codec.frames})

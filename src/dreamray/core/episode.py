@@ -38,6 +38,10 @@ class Episode:
     def __len__(self) -> int:
         return len(self.reward)
 
+    @property
+    def known_frames(self) -> int:
+        return len(self) + self.has_last_obs
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -18,9 +18,14 @@ def describe(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())
 
 
+def require_format(place: object, found: object, known: int = 1) -> None:
+    if found != known:
+        raise InputError(f"{place} has format {found!r:.20} and this dreamray reads format {known}; upgrade dreamray")
+
+
 def require_extra(extra: str, needed_by: str, *modules: str) -> None:
     if not all(map(importlib.util.find_spec, modules)):
-        raise InputError(f"{needed_by} needs the {extra} extra; run `pip install '.[{extra}]'` in dreamray's folder")
+        raise InputError(f"{needed_by} needs the {extra} extra; run `pip install 'dreamray[{extra}]'`")
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:

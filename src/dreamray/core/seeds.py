@@ -1,6 +1,8 @@
 """Randomness as a pure function of labels, so that no result depends on order, worker or restart."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +29,14 @@ def derive_seed(*labels: int | str) -> int:
 def training_seed(*labels: int | str) -> int:
     """A seed for one training episode. It fits 31 bits, as some simulators need."""
     return FIRST_TRAINING_SEED + derive_seed(*labels) % FIRST_TRAINING_SEED
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For torch's own generator, which is left as the caller had it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def first_luck(seeds: ArrayLike) -> np.ndarray:

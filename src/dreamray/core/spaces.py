@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from dreamray.core.settings import Settings
 
 # The key of an observation that is not a Dict or Tuple.
 ONLY_KEY = "obs"
+# In one part of a space, learned from or not. An 8K colour frame has 100 million.
+MAX_VALUES = 2**27
 
 # The keys and positions that lead to a part of a nested space.
 Route = tuple[str | int, ...]
@@ -18,6 +20,12 @@ Route = tuple[str | int, ...]
 class _Leaf(Settings):
     shape: tuple[PositiveInt, ...]
     dtype: str
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if self.count > MAX_VALUES:
+            raise ValueError(f"it has {self.count:,} values")
+        return self
 
     @property
     def count(self) -> int:
@@ -150,10 +158,24 @@ class EnvSpec(Settings):
     crop: tuple[float, float, float, float] = (0.0, 1.0, 0.0, 1.0)
     action_repeat: PositiveInt = 1
 
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        """A stored file may claim anything."""
+        parts = self.parts
+        for key, shape in self.shapes.items():
+            if key not in parts or (len(shape) != 3 and shape != (parts[key].size,)):
+                raise ValueError(f"the size of {key!r} is not that of its space")
+        return self
+
     @property
     def parts(self) -> dict[str, LeafSpec]:
         """Every key of the observation, learned from or not."""
         return {key_of(route): leaf for route, leaf in leaves(self.observation).items()}
+
+    @property
+    def learned_parts(self) -> dict[str, LeafSpec]:
+        parts = self.parts
+        return {key: parts[key] for key in self.shapes}
 
     @property
     def image_keys(self) -> list[str]:
@@ -161,7 +183,7 @@ class EnvSpec(Settings):
 
     @property
     def float_image_keys(self) -> list[str]:
-        images = {key: self.parts[key] for key in self.image_keys}
+        images = {key: part for key, part in self.learned_parts.items() if len(self.shapes[key]) == 3}
         return [key for key, part in images.items() if isinstance(part, BoxSpec) and not part.fits_bytes]
 
     @property

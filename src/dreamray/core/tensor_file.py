@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,9 +11,9 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
-from dreamray.core.errors import InputError, describe
+from dreamray.core.errors import InputError, describe, require_format
 from dreamray.core.files import write_atomically
 
 Header = TypeVar("Header", bound=BaseModel)
@@ -48,11 +49,7 @@ class TensorFormat(Generic[Header]):
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
             if envelope.get("format") != self.name:
                 raise self.damaged(path, f"it has no dreamray {self.name} header")
-            if envelope["version"] != self.version:
-                raise InputError(
-                    f"{path} has {self.name} format {envelope['version']!r} and this dreamray reads "
-                    f"format {self.version}; upgrade dreamray"
-                )
+            require_format(path, envelope["version"], self.version)
             if envelope["checksum"] != self._checksum(envelope["header"], tensors):
                 raise self.damaged(path, "its checksum does not match")
             return self.header_type.model_validate_json(envelope["header"]), tensors
@@ -60,6 +57,14 @@ class TensorFormat(Generic[Header]):
             raise self.damaged(path, "its header is not valid") from error
         except (OSError, KeyError, AttributeError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise self.damaged(path, describe(error)) from error
+
+    def require_fit(self, path: Path, build: Callable[[], nn.Module], weights: dict[str, Tensor]) -> None:
+        """Compares shapes before any memory is spent on what the header claims."""
+        try:
+            with torch.device("meta"):
+                build().load_state_dict(weights, assign=True)
+        except (RuntimeError, OverflowError) as error:
+            raise self.damaged(path, "its weights do not fit its header") from error
 
     def damaged(self, path: Path, reason: str) -> InputError:
         return InputError(f"{path} is damaged or is no {self.name} file ({reason}); {self.remedy}")

@@ -18,7 +18,7 @@ class LabelledFrames:
         for number in numbers:
             episode = episodes[number]
             if label in episode.labels:
-                own = episode.labels[label][: len(episode) + episode.has_last_obs]
+                own = episode.labels[label][: episode.known_frames]
                 steps = np.flatnonzero(np.isfinite(own).all(1))
                 positions.append(np.stack([np.full_like(steps, number), steps], axis=1))
                 values.append(own[steps])

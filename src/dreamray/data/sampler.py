@@ -32,6 +32,7 @@ class Sampler:
         self._episodes = episodes
         self._numbers = np.arange(len(episodes)) if numbers is None else np.asarray(numbers)
         self._lengths = np.array([len(episodes[number]) for number in self._numbers.tolist()])
+        self._ends: dict[int, np.ndarray] = {}
 
     @classmethod
     def split(cls, episodes: Sequence[Episode]) -> tuple["Sampler", "Sampler | None"]:
@@ -40,7 +41,9 @@ class Sampler:
 
     def positions(self, count: int, rng: np.random.Generator, extra_firsts: int = 0) -> np.ndarray:
         """`[count, 2]` of episode number and step. All steps are equally likely, but for `extra_firsts`."""
-        ends = np.cumsum(self._lengths + extra_firsts)
+        if extra_firsts not in self._ends:
+            self._ends[extra_firsts] = np.cumsum(self._lengths + extra_firsts)
+        ends = self._ends[extra_firsts]
         draws = rng.integers(ends[-1], size=count)
         chosen = np.searchsorted(ends, draws, side="right")
         steps = np.maximum(draws - ends[chosen] + self._lengths[chosen], 0)

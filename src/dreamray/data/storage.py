@@ -1,14 +1,19 @@
 """A folder that every node of a cluster can reach: a local path, a shared mount or a URI."""
 
 import contextlib
+import json
 import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pyarrow import fs
+from pydantic import TypeAdapter, ValidationError
 
-from dreamray.core.errors import InputError, describe
+from dreamray.core.errors import InputError, describe, require_format
+
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,15 @@ class Storage:
     def read(self, name: str) -> bytes:
         with self.filesystem.open_input_stream(f"{self.root}/{name}", compression=None) as file:
             return bytes(file.read())
+
+    def read_record(self, name: str, form: type[Record]) -> Record:
+        """From JSON, which has a version if it is an object."""
+        try:
+            content = json.loads(self.read(name))
+            require_format(f"{self.root}/{name}", content.get("version", 1) if isinstance(content, dict) else 1)
+            return TypeAdapter(form).validate_python(content)
+        except (json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
+            raise InputError(f"{self.root}/{name} is damaged or is no sweep's; restore it from a copy") from error
 
     def write(self, name: str, content: bytes) -> None:
         """Whole or not at all."""

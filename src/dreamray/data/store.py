@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 
 from dreamray.core.episode import Ending, Episode
 from dreamray.core.errors import InputError
@@ -18,11 +19,21 @@ from dreamray.core.tensor_file import TensorFormat, checksum, under_prefix
 
 class _ShardHeader(Settings):
     spec: EnvSpec
-    steps: list[int]
+    steps: list[PositiveInt]
     endings: list[Ending]
     has_last_obs: list[bool]
     mark: int
     """Tells this shard's content from another's."""
+
+    def fits(self, tensors: dict[str, torch.Tensor]) -> bool:
+        steps, episodes = sum(self.steps), len(self.steps)
+        shapes = {name: tuple(value.shape) for name, value in tensors.items()}
+        frames = {(steps + episodes,)} == {shape[:1] for name, shape in shapes.items() if "." in name}
+        wanted = {"action": (steps, self.spec.action.size), "reward": (steps,)}
+        # V's cached codes have the spec of their episodes, and other keys.
+        if "obs.std" not in shapes or "std" in self.spec.shapes:
+            wanted |= {f"obs.{key}": (steps + episodes, *shape) for key, shape in self.spec.shapes.items()}
+        return frames and wanted.items() <= shapes.items() and len(self.endings) == len(self.has_last_obs) == episodes
 
 
 _SHARD = TensorFormat("episode shard", 1, _ShardHeader, "restore it from a copy", checksummed=False)
@@ -108,6 +119,10 @@ class EpisodeStore:
 
     def _map_next(self) -> None:
         header, tensors = _SHARD.read(self._next_path())
+        if header.spec != self.spec:
+            raise _SHARD.damaged(self._next_path(), "its spaces are not those of its store")
+        if not header.fits(tensors):
+            raise _SHARD.damaged(self._next_path(), "its arrays do not fit its header")
         obs, labels = ({k: v.numpy() for k, v in under_prefix(part, tensors).items()} for part in ("obs", "label"))
         action, reward = tensors["action"].numpy(), tensors["reward"].numpy()
         shard, first = [], 0

@@ -70,7 +70,7 @@ class DreamConfig(Settings):
     horizon: int = Field(150, ge=1, le=1_000_000)
     """Agent steps in a training dream of CMA-ES or RLlib, at most an episode's."""
     replayed_starts: float = Field(0.5, ge=0, le=1)
-    """_Share of those dreams that start at any stored step; the rest start where episodes do."""
+    """Share of those dreams that start at any stored step; the rest start where episodes do."""
     penalty: float = Field(0.0, ge=0, le=100)
     """Taken off a dreamed step that lies well outside the data, in units of the range of rewards."""
     curiosity: Annotated[float, Field(ge=0, le=1000)] | Literal["auto"] = "auto"

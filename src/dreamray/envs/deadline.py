@@ -26,6 +26,7 @@ class Deadline:
     def __init__(self, disposable: bool = False) -> None:
         self._disposable = disposable
         self._armed = False
+        self.is_waiting = False  # for the env, and not for our own work between its steps
         self._seconds = 0.0
         self._last_restart = 0.0
 
@@ -49,6 +50,7 @@ class Deadline:
 
     def allow(self, seconds: float) -> None:
         """Restart the clock. Cheap enough to call before every step."""
+        self.is_waiting = True
         now, slack = time.monotonic(), seconds / 20
         if seconds == self._seconds and now - self._last_restart < slack:
             return
@@ -59,4 +61,7 @@ class Deadline:
             faulthandler.dump_traceback_later(seconds + slack + _GRACE_SECONDS, exit=True, file=sys.__stderr__)
 
     def _expire(self, signal_number: int, frame: FrameType | None) -> None:
-        raise Hung(f"no answer in {self._seconds:g} s (see env.timeout)")
+        if self.is_waiting:
+            raise Hung(f"no answer in {self._seconds:g} s (see env.timeout)")
+        if self._disposable:
+            faulthandler.cancel_dump_traceback_later()

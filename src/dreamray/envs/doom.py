@@ -16,15 +16,17 @@ def is_doom(env: gym.Env) -> bool:
 
 
 class DoomEngine(gym.Wrapper):
-    # The engine draws nothing after the last tic, so that observation is all zeros.
-    has_last_obs = False
-
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._doom = cast(Any, env.unwrapped)
         self._reaper: Reaper | None = None
         self._engines: list[psutil.Process] = []
         self.can_hold: bool = self._doom.frame_skip == 1 and has_only_plain_wrappers(env)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The scenario's own, in steps."""
+        return -(-self._doom.game.get_episode_timeout() // self._doom.frame_skip) or None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         if self._reaper is None:
@@ -58,6 +60,8 @@ class DoomEngine(gym.Wrapper):
         game = self._doom.game
         if scenario := game.get_doom_scenario_path():
             game.set_doom_scenario_path(str(Path(scenario).resolve()))
+        if Path(own_game := game.get_doom_game_path()).is_file():
+            game.set_doom_game_path(str(Path(own_game).resolve()))
         # The engine writes its settings into the folder that it starts in.
         with contextlib.chdir(reaper.folder):
             game.init()

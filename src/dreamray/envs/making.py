@@ -79,6 +79,15 @@ class EnvMaker:
         return gym.wrappers.AddRenderObservation(env) if config.pixels else env
 
 
+def time_limit(env: gym.Env) -> int | None:
+    """The lowest that the env declares. A `TimeLimit` around an unregistered env is in no spec."""
+    limits = [env.spec.max_episode_steps if env.spec else None]
+    while isinstance(env, gym.Wrapper):
+        limits.append(env.time_limit if isinstance(env, DoomEngine) else vars(env).get("_max_episode_steps"))
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
 def module_to_import(env_id: str) -> str:
     """The module or file that brings the env into being; empty if it must be registered already."""
     module, _, name = env_id.rpartition(":")

@@ -17,7 +17,10 @@ class Observations:
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         self.routes = {key_of(route): route for route in leaves(spec.observation)}
-        self.parts = {key: _part(space, spec, spec.shapes.get(key, ())) for key, space in spec.parts.items()}
+        self.parts = {key: _part(space, spec, spec.shapes[key]) for key, space in spec.learned_parts.items()}
+        self._unseen = {
+            route: leaf for route, leaf in leaves(spec.observation).items() if key_of(route) not in self.parts
+        }
 
     def to_model(self, obs: Any, rows: int = 1) -> dict[str, np.ndarray]:
         """A batch from a batch, or from one observation. Always copies, since an env may reuse its buffer."""
@@ -32,13 +35,14 @@ class Observations:
                 raise InputError(f"observation {key!r} does not fit the env's observation space: {error}") from error
         return converted
 
-    def to_raw(self, obs: dict[str, np.ndarray]) -> Any:
-        """A batch in the env's own space. What the model does not see is zero, or the value nearest to it."""
+    def to_raw(self, obs: dict[str, np.ndarray], clip: bool = True) -> Any:
+        """A batch in the env's own space. Without `clip`, a vector stays outside its bounds if it is."""
         rows = len(next(iter(obs.values())))
-        raw = {
-            self.routes[key]: part.to_raw(obs[key] if key in obs else np.zeros((rows, part.space.size)))
-            for key, part in self.parts.items()
-        }
+        raw = {route: _blank(leaf, rows) for route, leaf in self._unseen.items()}
+        for key, part in self.parts.items():
+            raw[self.routes[key]] = (
+                part.unclipped(obs[key]) if type(part) is Vector and not clip else part.to_raw(obs[key])
+            )
         return assemble(self._spec.observation, raw.__getitem__)
 
 
@@ -51,9 +55,11 @@ class Vector:
         return raw.astype(np.float32).reshape(rows, self._count)
 
     def to_raw(self, batch: np.ndarray) -> np.ndarray:
-        if self._low.dtype.kind != "f":
-            batch = batch.round()
-        return batch.reshape(-1, *self.space.shape).clip(self._low, self._high).astype(self.space.dtype)
+        return self.unclipped(batch.reshape(-1, *self.space.shape).clip(self._low, self._high))
+
+    def unclipped(self, batch: np.ndarray) -> np.ndarray:
+        batch = batch if self._low.dtype.kind == "f" else batch.round()
+        return batch.reshape(-1, *self.space.shape).astype(self.space.dtype)
 
 
 class Image(Vector):
@@ -95,6 +101,13 @@ def _part(space: LeafSpec, spec: EnvSpec, shape: tuple[int, ...]) -> OneHot | Ve
     if isinstance(space, BoxSpec) and len(shape) == 3:
         return Image(space, shape[:2], spec.crop)
     return Vector(space) if isinstance(space, BoxSpec) and not space.choices else OneHot(space)
+
+
+def _blank(space: LeafSpec, rows: int) -> np.ndarray:
+    """For what the model does not see: the first choice, or the value nearest to zero."""
+    if isinstance(space, BoxSpec):
+        return Vector(space).to_raw(np.zeros((rows, space.count)))
+    return np.tile(np.array(space.starts, space.dtype), rows).reshape(rows, *space.shape)
 
 
 def _span(start: float, end: float, size: int) -> slice:

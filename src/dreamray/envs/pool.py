@@ -55,15 +55,17 @@ class EnvPool:
             self._envs.append(self.call(self._maker, slow=True))
         return self._envs[:count]
 
-    def call(self, function: Callable[..., Result], *args: object, slow: bool = False, **kwargs: object) -> Result:
+    def call(self, function: Callable[..., Result], *args: object, slow: bool = False) -> Result:
         """Run an env's own code, under the deadline."""
         self._deadline.allow(self.config.timeout * (_SLOW_CALL_FACTOR if slow else 1))
         try:
-            return function(*args, **kwargs)
+            return function(*args)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             raise _EnvFailure from error
+        finally:
+            self._deadline.is_waiting = False
 
     def close(self) -> None:
         with self._deadline.watching():

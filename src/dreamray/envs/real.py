@@ -19,6 +19,7 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import with_prefix
 from dreamray.envs import api
 from dreamray.envs.actions import Actions
+from dreamray.envs.doom import is_doom
 from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
 
@@ -52,6 +53,7 @@ class _Game:
     last_paid: int = 0
     ending: Ending | None = None
     success: bool | None = None
+    has_last_obs: bool = True
 
 
 class RealWorld:
@@ -76,12 +78,12 @@ class RealWorld:
         self._observations = Observations(spec)
         self._actions = Actions(spec.action)
         self._games: dict[int, _Game] = {}
-        self.real_steps = 0
+        self._idle: list[int] = []
+        self.real_steps = self._state_size = 0
 
     def reset(self, seeds: Sequence[int]) -> State:
-        """Given a seed for each episode that has ended, the others go on."""
-        ended = [number for number, game in self._games.items() if game.ending]
-        numbers = ended if len(ended) == len(seeds) else list(range(len(seeds)))
+        """Given a seed for each episode that sat out the last step, the others go on."""
+        numbers = self._idle if len(self._idle) == len(seeds) else list(range(len(seeds)))
         envs, goals = self._pool.envs(numbers[-1] + 1), []
         for number, seed in zip(numbers, seeds, strict=True):
             obs, info = self._pool.call(api.reset, envs[number], seed, self._bounds.reset_options, slow=True)
@@ -96,6 +98,7 @@ class RealWorld:
 
     def step(self, state: State, action: Tensor) -> Step:
         games = [self._games[number] for number in state["game"].tolist()]
+        self._idle = [number for number, game in self._games.items() if game.ending]
         actions = action.numpy()
         rewards = [
             0.0 if game.ending else self._advance(game, action, raw_action)
@@ -118,7 +121,7 @@ class RealWorld:
                 action=np.stack(game.actions),
                 reward=np.array(game.rewards, np.float32),
                 ending=game.ending or "cut",
-                has_last_obs=getattr(game.env, "has_last_obs", True),
+                has_last_obs=game.has_last_obs,
                 labels=_stacked(game.labels, len(game.obs)),
             )
             for game in self._games.values()
@@ -142,6 +145,8 @@ class RealWorld:
             game.ending = "terminated"
         elif game.real_steps >= min(self._allowance, game.last_paid + (self._bounds.idle_steps or math.inf)):
             game.ending = "truncated" if game.real_steps >= self._config.step_limit else "cut"
+        if terminated or truncated:
+            game.has_last_obs = not is_doom(game.env)  # its engine draws nothing after the last tic
         if self._record:
             game.actions.append(action.copy())
         else:
@@ -154,9 +159,9 @@ class RealWorld:
         if not self._record:
             return
         if TRUE_STATE not in self._config.labels and (state := _true_state(game.env)) is not None:
-            earlier = game.labels.setdefault(TRUE_STATE, {})
-            if len(next(iter(earlier.values()), state)) == len(state):
-                earlier[len(game.obs) - 1] = state
+            self._state_size = self._state_size or len(state)
+            if len(state) == self._state_size:
+                game.labels.setdefault(TRUE_STATE, {})[len(game.obs) - 1] = state
         for name in self._config.labels:
             if info.get(name) is not None:
                 try:

@@ -1,10 +1,13 @@
 """Between gymnasium's spaces and the stored description of an env."""
 
+import math
+
 import gymnasium as gym
 import numpy as np
 
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.spaces import (
+    MAX_VALUES,
     BoxSpec,
     DictSpec,
     DiscreteSpec,
@@ -106,7 +109,10 @@ def _describe(space: gym.Space, unusable: dict[str, str], route: Route = ()) -> 
         return TupleSpec(parts=[_describe(part, unusable, (*route, n)) for n, part in enumerate(space.spaces)])
     if isinstance(space, gym.spaces.Discrete):
         return DiscreteSpec(n=int(space.n), start=int(space.start))
-    is_empty = 0 in (getattr(space, "shape", None) or ())
+    count = math.prod(getattr(space, "shape", None) or ())
+    if count > MAX_VALUES:
+        raise InputError(f"a space has {count:,} values, and the limit is {MAX_VALUES:,}; wrap the env to shrink it")
+    is_empty = not count
     if isinstance(space, gym.spaces.MultiBinary) and not is_empty:
         return MultiBinarySpec(shape=space.shape)
     if isinstance(space, gym.spaces.MultiDiscrete) and not is_empty:

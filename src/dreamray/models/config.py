@@ -102,6 +102,8 @@ class DynamicsModelConfig(Settings):
     """Gradient updates in the first round."""
     later_updates: int = Field(1000, ge=0)
     """Gradient updates in each later round."""
+    restart_every: int = Field(0, ge=0)
+    """Every so many rounds, M and C begin again as in the first, on all data so far. 0 never does."""
     batch: int = Field(32, ge=1, le=65536)
     """Windows in an update."""
     window: int = Field(16, ge=1, le=4096)

@@ -10,6 +10,7 @@ from torch import Tensor
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import State, select_rows
+from dreamray.core.seeds import seeded
 from dreamray.models.config import DynamicsModelConfig, PluginConfig
 from dreamray.models.dynamics.dynamics_model import DynamicsModel
 
@@ -19,8 +20,7 @@ _ROWS, _STEPS, _ACTION_SIZE = 5, 12, 2
 def check_dynamics(kind: type[DynamicsModel], config: DynamicsModelConfig | None = None, **settings: Any) -> None:
     """Raises `AssertionError` naming the first fault. `settings` are those of a plug-in's `[dynamics]` table."""
     config = config or PluginConfig(**settings)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         code = Layout(choices=(3,) if kind.takes_choices else (), continuous=3)
         model, other = (kind(code, _ACTION_SIZE, config).eval() for _ in range(2))
         codes = code.choose(*code.split(torch.randn(_ROWS * (_STEPS + 1), code.size))).unflatten(0, (_ROWS, -1))

@@ -17,9 +17,9 @@ from dreamray.data.store import EpisodeStore
 from dreamray.envs.functions import Source, named
 from dreamray.envs.pool import EnvPool
 from dreamray.pipeline.checkpointing import first_bundle
-from dreamray.pipeline.checks import UNSEEDED, Checked, first_checks, free_bytes, require_disk
 from dreamray.pipeline.crew import Crew
 from dreamray.pipeline.estimates import Pace, estimate
+from dreamray.pipeline.preflight import UNSEEDED, Checked, first_checks, free_bytes, require_disk
 from dreamray.pipeline.sources import read_settings
 from dreamray.pipeline.wording import Line, aligned, duration_text, size_text, treatments
 from dreamray.training.tasks import Played, RealTask

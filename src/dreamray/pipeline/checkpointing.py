@@ -2,11 +2,10 @@
 
 import time
 
-import torch
 from torch import Tensor
 
 from dreamray.agents.bundle import Bundle
-from dreamray.core.seeds import derive_seed
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.data.store import EpisodeStore
@@ -24,8 +23,7 @@ _USUAL_WRITE_SECONDS = 0.1
 
 
 def first_bundle(config: RunConfig, spec: EnvSpec) -> Bundle:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
+    with seeded(derive_seed(config.seed, "weights")):
         return Bundle(blueprint_of(config, spec))
 
 
@@ -55,9 +53,13 @@ class RunState:
 
     def begin(self, activity: str) -> None:
         """Count the time from now on under this name."""
+        self.count_time()
+        self._activity = activity
+
+    def count_time(self) -> None:
         now, seconds = time.monotonic(), self.progress.seconds
         seconds[self._activity] = seconds.get(self._activity, 0.0) + now - self._counted_until
-        self._activity, self._counted_until = activity, now
+        self._counted_until = now
 
     def complete(self, learner: Learner) -> None:
         """Step the learner to its end, from where the checkpoint left it."""
@@ -79,7 +81,7 @@ class RunState:
         return f"round {self.progress.round} {stage:<10}"
 
     def save(self, learner: Learner | None = None) -> None:
-        self.begin(self._activity)
+        self.count_time()
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.journal.metrics_bytes
         unfinished = learner.save() if learner else self._saved_learner
         learning = with_prefix("learner", unfinished) | with_prefix("carried", self.carried)

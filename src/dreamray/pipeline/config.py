@@ -107,6 +107,9 @@ class RunConfig(Settings):
         if problem["type"] == "model_type":
             keys = ", ".join(known for known in all_keys() if known.startswith(f"{key}."))
             raise InputError(f"{key} is a group of settings; set one of {keys}")
+        if key == "controller.arena" and problem["input"] == "real":
+            reason = str(kinds[str(kind)].model_fields["arena"].description).lower().rstrip(".")
+            raise InputError(f"controller.kind={kind} has no real arena, since {reason}; use cma or rllib")
         cause = problem["msg"].removeprefix("Value error, ")
         if isinstance(problem["input"], Mapping) and problem["type"] == "value_error":
             raise InputError(f"{key}: {cause}")
@@ -135,7 +138,8 @@ class RunConfig(Settings):
     def check_continues(self, stored: "RunConfig") -> None:
         old, new = stored.flat(), self.flat()
         for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
-            if key not in CHANGEABLE_KEYS and old.get(key) != new.get(key):
+            # The default of the last follows the budget, and it matters only in the first collecting.
+            if key not in (*CHANGEABLE_KEYS, "collect.most_steps") and old.get(key) != new.get(key):
                 raise InputError(
                     f"{key} is {new.get(key)!r} but the run in that folder has {old.get(key)!r}; "
                     "give the stored value, or another --out"

@@ -73,7 +73,12 @@ def estimate(
                 "C": a_controller_step * controller_steps[later],
             }
         )
-    seconds = {name: rounds[0][name] + (config.rounds - 1) * rounds[1][name] for name in rounds[0]}
+    every = dynamics.restart_every
+    restarts = config.rounds // every - (every == 1) if every else 0
+    firsts = {name: 1 + restarts * (name in ("M", "C")) for name in rounds[0]}
+    seconds = {
+        name: count * rounds[0][name] + (config.rounds - count) * rounds[1][name] for name, count in firsts.items()
+    }
     real_steps = int(min(seconds.pop("real steps") + config.finetune.steps, config.budget.real_steps or math.inf))
     scored = 0 if config.is_offline else evaluation.episodes * pace.episode_steps
     seconds["the env"] = (real_steps + scored) * pace.seconds_a_step / workers

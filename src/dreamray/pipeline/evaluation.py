@@ -16,7 +16,8 @@ from dreamray.pipeline.display import Display
 from dreamray.pipeline.resolve import inspect_env
 from dreamray.pipeline.sources import env_settings, presets
 from dreamray.pipeline.video import record_video
-from dreamray.training.play import Play, Score
+from dreamray.training.play import Play
+from dreamray.training.score import Score
 from dreamray.training.workers import Shipment, Workers
 
 

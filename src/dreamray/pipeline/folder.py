@@ -7,11 +7,11 @@ from pathlib import Path
 import filelock
 from torch import Tensor
 
-from dreamray.agents.bundle import AGENT_FILE
+from dreamray.agents.bundle import AGENT_FILE, Bundle
 from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
-from dreamray.core.tensor_file import TensorFormat
+from dreamray.core.tensor_file import TensorFormat, under_prefix
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.records import Progress, Result
 
@@ -58,10 +58,10 @@ class RunFolder:
         config.check_continues(progress.config)
         if spec != progress.spec:
             raise InputError(f"the spaces of {config.env.id} have changed since this run began; give another --out")
-        begun = len(progress.rounds)
-        if config.rounds < begun:
+        finished = len(progress.rounds)
+        if config.rounds < finished:
             raise InputError(
-                f"rounds is {config.rounds} but the run in that folder has done {begun}; give that or more"
+                f"rounds is {config.rounds} but the run in that folder has done {finished}; give that or more"
             )
         old, new = progress.config.budget.real_steps, config.budget.real_steps
         if new is not None and (old is None or new < old):
@@ -78,7 +78,9 @@ class RunFolder:
         return [file for file in files if file.exists()]
 
     def read_checkpoint(self) -> tuple[Progress, dict[str, Tensor]]:
-        return _CHECKPOINT.read(self.checkpoint)
+        progress, tensors = _CHECKPOINT.read(self.checkpoint)
+        _CHECKPOINT.require_fit(self.checkpoint, lambda: Bundle(progress.blueprint), under_prefix("weights", tensors))
+        return progress, tensors
 
     def write_checkpoint(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
         _CHECKPOINT.write(self.checkpoint, progress, tensors)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from dreamray.core.errors import InputError, RunError, did_you_mean
-from dreamray.core.seeds import derive_seed
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.settings import Settings
 from dreamray.core.tensor_file import TensorFormat, checksum
 from dreamray.core.threads import torch_threads
@@ -138,8 +138,7 @@ def fit_sequences(
     seen = zlib.crc32(str(checksum(held_out or {})).encode(), checksum(training))
     header = _Header(config=config, columns=columns, history=[], data_checksum=seen)
     # Its products are too small to gain from threads.
-    with torch.random.fork_rng(devices=[]), torch_threads(1):
-        torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
+    with seeded(derive_seed(config.seed, "weights")), torch_threads(1):
         machine = SequenceMachine(columns, config)
         fit = SequenceFit(machine, training, held_out)
         history = _complete(fit, header, None if checkpoint is None else Path(checkpoint).expanduser(), Display(quiet))
@@ -153,12 +152,7 @@ def load_forecaster(path: str | os.PathLike[str]) -> Forecaster:
     if not path.is_file():
         raise InputError(f"there is no file {path}; give one that Forecaster.save wrote")
     header, tensors = _MODEL.read(path)
-    try:
-        # Shapes are checked before any memory is spent on what the header claims.
-        with torch.device("meta"):
-            SequenceMachine(header.columns, header.config).load_state_dict(tensors, assign=True)
-    except RuntimeError as error:
-        raise _MODEL.damaged(path, "its weights do not fit its header") from error
+    _MODEL.require_fit(path, lambda: SequenceMachine(header.columns, header.config), tensors)
     with torch.random.fork_rng(devices=[]):
         machine = SequenceMachine(header.columns, header.config)
     machine.load_state_dict(tensors)

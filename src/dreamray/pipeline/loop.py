@@ -29,7 +29,8 @@ from dreamray.pipeline.records import STAGES, Progress, Result, RoundRecord, Sto
 from dreamray.training import latent_pictures
 from dreamray.training.curious import curiosity_for
 from dreamray.training.finetune import Finetuning
-from dreamray.training.play import Play, Score
+from dreamray.training.play import Play
+from dreamray.training.score import Score
 from dreamray.training.seeding import Seeding
 from dreamray.training.stuck import stuck_share
 from dreamray.training.tasks import dream_returns
@@ -125,9 +126,8 @@ class CoTraining:
 
     def _train_controller(self, seed: int) -> None:
         state, progress, kind = self._state, self.progress, self._config.controller.kind
-        stage = ControllerStage(
-            self._bundle, self._store, codes := self._models.codes(), self._crew, self._budget, seed
-        )
+        codes = self._models.encode()
+        stage = ControllerStage(self._bundle, self._store, codes, self._crew, self._budget, seed)
         if self._config.collect.reset_options or kind == "ilqr":
             stage.look_at_resets(state.display.say)
         if kind == "ilqr":
@@ -138,7 +138,8 @@ class CoTraining:
         if is_aimless:
             state.display.say(f"round {self._round}: the data has no reward signal yet, so C seeks what M is unsure of")
         # A habit has taken over what the last controller knew, and a new aim makes its critic worthless.
-        afresh = self._config.dynamics.habit_weight or (progress.aimless_rounds == self._round - 1 and not is_aimless)
+        has_new_aim = progress.aimless_rounds == self._round - 1 and not is_aimless
+        afresh = self._config.dynamics.habit_weight or has_new_aim or progress.restarts
         if afresh:
             self._bundle.controller.weights.zero_()
         with stage.open({} if afresh else under_prefix(kind, state.carried), curiosity) as (learner, guard):
@@ -158,7 +159,7 @@ class CoTraining:
         progress, number = self.progress, self._round
         episodes, share = self._config.evaluation.selection_episodes, self._budget.left_in_round
         score = self._play(seed, episodes, self._budget.left, enough=None if share is None else max(1, share))
-        dreams = _DREAM_SCORE_EPISODES if self._bundle.goal is None else _PLANNED_DREAMS
+        dreams = _PLANNED_DREAMS if self._bundle.plans else _DREAM_SCORE_EPISODES
         seeds = [training_seed(seed, "dream", episode) for episode in range(dreams)]
         dreamed = dream_returns(self._bundle, seeds)
         dream_return, temperature = float(dreamed.mean()), self._bundle.temperature
@@ -183,7 +184,7 @@ class CoTraining:
                 fitted_shards=progress.fitted_shards,
             )
         )
-        self._state.begin("select")
+        self._state.count_time()
         progress.round_seconds.append(sum(progress.seconds.values()))
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.journal.scalars("round", number, progress.real_steps, returns)
@@ -231,6 +232,8 @@ class CoTraining:
 
     def _finetune(self) -> None:
         state, progress, config = self._state, self.progress, self._config.finetune
+        if state.resumes_a_learner and _UNTUNED not in state.carried:
+            raise InputError(f"round {self._round} is under way, and must end before fine-tuning; let the run go on")
         state.begin("finetune")
         agent = Bundle.load(state.folder.agent)
         # Kept apart, since a kill may come between saving the tuned agent and noting that.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dreamray.agents.bundle import Bundle
+from dreamray.core.seeds import seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
@@ -32,15 +33,19 @@ class ModelStages:
             self.show("reconstruction", pictures.reconstructions)
 
     def fit_dynamics(self, seed: int) -> None:
-        bundle, first, joint = self._bundle, self._progress.round == 1, self._progress.config.dynamics.joint
+        bundle, joint = self._bundle, self._progress.config.dynamics.joint
+        first = self._progress.round == 1 or self._progress.restarts
         self._progress.fitted_shards = len(self._store.shards)
-        codes = self.codes()
         if not self._state.resumes_a_learner:  # a joint fit has changed the codes since
-            prepare_dynamics(bundle, codes, first, seed)
-        store, supervision = (self._seen(), self._supervision()) if joint else (codes, None)
+            if self._progress.restarts:
+                with seeded(seed):
+                    bundle.dynamics.load_state_dict(Bundle(bundle.blueprint).dynamics.state_dict())
+                self._state.carried.pop("dynamics.table", None)
+            prepare_dynamics(bundle, self.encode(), first, seed)
+        store, supervision = (self._seen(), self._supervision()) if joint else (self.encode(), None)
         self._fit(dynamics_fit(bundle, store, self._crew.fitter, first, seed, supervision))
         if joint:
-            prepare_dynamics(bundle, self.codes(), False, seed)
+            prepare_dynamics(bundle, self.encode(), False, seed)
             self.show("reconstruction", pictures.reconstructions)
         self.show("real_and_dreamed", pictures.real_and_dreamed)
         self.show("latent_position", latent_pictures.labels_and_codes)
@@ -49,9 +54,10 @@ class ModelStages:
         return stacked(self._store, self._bundle.codec.frames)
 
     def _supervision(self) -> Supervision | None:
-        losses, frames = self._progress.config.codec.losses, self._bundle.codec.frames
-        stores = {place: stacked(store, frames) for place, store in self._named_stores.items()}
-        return Supervision(losses, self._seen(), stores) if losses else None
+        if not (losses := self._progress.config.codec.losses):
+            return None
+        stores = {place: stacked(store, self._bundle.codec.frames) for place, store in self._named_stores.items()}
+        return Supervision(losses, self._seen(), stores)
 
     def _fit(self, fit: ModelFit) -> None:
         fit.take_over(under_prefix(fit.name, self._state.carried))
@@ -61,7 +67,8 @@ class ModelStages:
     def show(self, title: str, draw: Callable[[Bundle, EpisodeStore], dict[str, np.ndarray]]) -> None:
         self._state.journal.pictures(title, self._progress.round, draw(self._bundle, self._seen()))
 
-    def codes(self) -> EpisodeStore:
+    def encode(self) -> EpisodeStore:
+        """The fitted episodes as codes of the present V. Only what it has not encoded yet costs time."""
         shards = self._seen().shards[: self._progress.fitted_shards]
         encoding = Encoding(self._bundle, shards, self._crew.fitter, self._state.folder.code_cache)
         self._state.display.run(self._state.title("encode"), encoding)

@@ -8,7 +8,7 @@ from dreamray.agents.bundle import Blueprint
 from dreamray.core.settings import Settings
 from dreamray.core.spaces import EnvSpec
 from dreamray.pipeline.config import RunConfig
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 
 STAGES = ("collect", "codec", "dynamics", "controller", "select")
 StopReason = Literal["target_return", "budget.real_steps", "rounds", "patience"]
@@ -80,6 +80,12 @@ class Progress(BaseModel):
     def round(self) -> int:
         """The round under way, from 1."""
         return len(self.rounds) + 1
+
+    @property
+    def restarts(self) -> bool:
+        """M and C get new weights in this round."""
+        every = self.config.dynamics.restart_every
+        return self.round > 1 and every > 0 and self.round % every == 0
 
     @property
     def stages_done(self) -> int:

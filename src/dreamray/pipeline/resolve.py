@@ -13,7 +13,7 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.data.store import EpisodeStore
 from dreamray.envs import api
 from dreamray.envs.config import DEFAULT_MAX_STEPS, EnvConfig
-from dreamray.envs.making import EnvMaker, UnknownEnvError
+from dreamray.envs.making import EnvMaker, UnknownEnvError, time_limit
 from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_spaces, to_space
@@ -61,7 +61,7 @@ def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
         if missing := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
             raise InputError(f"{config.id} has no {missing[0]}; set it in the env's __init__")
         spec = describe_spaces(env.observation_space, env.action_space, config)
-        limit = config.max_steps or (env.spec.max_episode_steps if env.spec else None)
+        limit = config.max_steps or time_limit(env)
         threshold = env.spec.reward_threshold if env.spec else None
         repeats = not with_resets or pool.retrying(lambda: _resets_repeat(pool, Observations(spec)))
         target, pace = math.inf if threshold is None else threshold, env.metadata.get("render_fps") or 0
@@ -88,6 +88,7 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     }
     config = RunConfig.parse(stack(*_defaults_for(asked, facts), merge(settle_kinds(settings), settled)))
     # Before any real step is spent.
+    config.finetune.require_room(config.env.step_limit)
     _check_losses(config, facts.spec, logs)
     _check_kinds(config, facts.spec)
     if config.controller.kind == "rllib":
@@ -148,7 +149,7 @@ def _defaults_for(asked: RunConfig, facts: EnvFacts) -> list[Table]:
 
 
 def _check_kinds(config: RunConfig, spec: EnvSpec) -> None:
-    chosen = [key for key in spec.shapes if spec.parts[key].choices]
+    chosen = [key for key, part in spec.learned_parts.items() if part.choices]
     if config.controller.kind == "ilqr" and Layout.of(spec.action).choices:
         raise InputError("controller.kind=ilqr follows slopes, which discrete actions lack; use actor_critic or cma")
     if config.controller.kind == "ilqr" and chosen:
@@ -158,19 +159,12 @@ def _check_kinds(config: RunConfig, spec: EnvSpec) -> None:
             f"dynamics.kind={config.dynamics.kind} is linear in z, and observation {chosen[0]!r} is discrete; "
             "use mdn_rnn, or leave it out with env.keys"
         )
-    tuning = config.finetune
-    if (
-        0
-        < tuning.steps
-        < (least := (tuning.population * tuning.episodes + 2 * tuning.comparison_episodes) * config.env.step_limit)
-    ):
-        raise InputError(f"finetune.steps has no room for one generation and the comparison; give {least:,} or more")
     if getattr(config.dynamics, "loss", None) == "published" and not (config.dynamics.joint and spec.all_images):
         raise InputError("dynamics.loss=published trains an encoder of images; it needs only those, and dynamics.joint")
 
 
 def _check_losses(config: RunConfig, spec: EnvSpec, logs: EpisodeStore | None) -> None:
-    vectors = [key for key, shape in spec.shapes.items() if len(shape) == 1 and not spec.parts[key].choices]
+    vectors = [key for key, part in spec.learned_parts.items() if len(spec.shapes[key]) == 1 and not part.choices]
     learned = config.codec.code_size * (len(spec.image_keys) + len(vectors) * bool(config.codec.layers))
     for name, loss in config.codec.losses.items():
         if learned < (needed := np.size(loss.centres[0]) if loss.centres else 1):

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dreamray.core.errors import InputError
+from dreamray.core.errors import InputError, require_format
 from dreamray.envs.config import EnvConfig
 from dreamray.pipeline.config import KIND_OF, RunConfig, flatten, kinds_of
 
@@ -146,7 +146,9 @@ def read_toml(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is larger than {MAX_CONFIG_BYTES:,} bytes, the limit for a config")
-        return merge({}, tomllib.loads(path.read_text("utf-8-sig")))
+        table = merge({}, tomllib.loads(path.read_text("utf-8-sig")))
+        require_format(path, table.get("version", 1))
+        return table
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check the path") from error
     except UnicodeDecodeError as error:

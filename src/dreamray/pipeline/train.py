@@ -45,9 +45,9 @@ def train(
         name, table = read_settings(text, overrides, settings)
         seed = RunConfig.parse(table).seed
 
-        from dreamray.pipeline.checks import UNSEEDED, first_checks, require_disk
         from dreamray.pipeline.display import Display
         from dreamray.pipeline.loop import open_run
+        from dreamray.pipeline.preflight import UNSEEDED, first_checks, require_disk
 
         checked, display = first_checks(table), Display(quiet)
         folder = lasting(Path(out if out is not None else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"))

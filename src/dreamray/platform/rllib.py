@@ -31,8 +31,8 @@ from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
 from dreamray.platform.ray_workers import hide_gpus
 from dreamray.platform.rllib_config import algorithm_config
-from dreamray.training.fit import load_moments, moments_of
 from dreamray.training.learner import Metrics
+from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.workers import Shipment
 
 _MIN_ROWS_A_RUNNER = 8

@@ -29,26 +29,39 @@ _OWN_OPTIONS = {
         [
             *("gym_env_vectorize_mode", "observation_filter", "batch_mode", "framework", "framework_str"),
             *("enable_rl_module_and_learner", "enable_env_runner_and_connector_v2", "restart_failed_env_runners"),
+            *("restart_failed_sub_environments", "ignore_env_runner_failures"),
         ],
         "leave it out",
     ),
+}
+# RLlib takes these, and then ignores them.
+_OUTDATED_OPTIONS = {
+    "train_batch_size": "set train_batch_size_per_learner",
+    "sgd_minibatch_size": "set minibatch_size",
+    "optimization": "set actor_lr, critic_lr and alpha_lr",
+    **dict.fromkeys(["policy_model_config", "q_model_config", "vf_share_layers"], "set controller.layers"),
+    **dict.fromkeys(["opt_type", "num_gpus"], "leave it out"),
 }
 
 
 def algorithm_config(controller: RllibConfig) -> AlgorithmConfig:
     """Refuses options that RLlib would silently ignore or only later stumble on."""
     config = _CONFIGS[controller.algorithm]()
-    known = {name.rstrip("_") for name in dir(config) if not name.startswith("_") and not _is_method(config, name)}
+    names = [name for name in dir(config) if not name.startswith("_") and not _is_method(config, name)]
+    known = {*names, *(name.rstrip("_") for name in names)}
     for key in controller.options:
         if key in _OWN_OPTIONS:
             raise InputError(f"controller.options.{key} is set by dreamray; {_OWN_OPTIONS[key]}")
-        if key.rstrip("_") not in known:
+        if key in _OUTDATED_OPTIONS:
+            raise InputError(f"controller.options.{key} has no effect in today's RLlib; {_OUTDATED_OPTIONS[key]}")
+        if key not in known:
             hint = did_you_mean(key, known, "RLlib's AlgorithmConfig lists them")
             raise InputError(f"{controller.algorithm.upper()} has no option {key!r}; {hint}")
     config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=list(controller.layers), vf_share_layers=False))
     # A lost runner is handled by building afresh: RLlib would wait for it even if its node is gone.
     config.fault_tolerance(restart_failed_env_runners=False, ignore_env_runner_failures=False)
-    config.env_runners(gym_env_vectorize_mode="vector_entry_point", num_env_runners=0)
+    # With a timeout, RLlib throws away the steps of a slow env. `env.timeout` catches one that hangs.
+    config.env_runners(gym_env_vectorize_mode="vector_entry_point", num_env_runners=0, sample_timeout_s=None)
     config.learners(num_learners=0, num_aggregator_actors_per_learner=0)
     config.reporting(min_time_s_per_iteration=0).debugging(log_level="ERROR", log_sys_usage=False)
     try:

@@ -37,11 +37,21 @@ def asha(first_round: int, reduction: float, rounds: int) -> TrialScheduler:
     return ASHAScheduler(grace_period=first_round, reduction_factor=reduction, max_t=max(rounds, first_round))
 
 
+class _Population(PopulationBasedTraining):
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Tune goes on when a round's last trial reports. If that one ends instead, the rest would wait for ever."""
+        chosen = super().choose_trial_to_run(tune_controller)
+        if chosen is None and {trial.status for trial in tune_controller.get_live_trials()} == {"PAUSED"}:
+            self._next_perturbation_sync += self._perturbation_interval
+            return super().choose_trial_to_run(tune_controller)
+        return chosen
+
+
 def pbt(
     mutations: Mapping[str, Any], confine: Callable[[dict], dict], interval: int, share: float, first_round: int
 ) -> TrialScheduler:
     """`mutations` gives each key's list of values, or a function that draws one."""
-    return PopulationBasedTraining(
+    return _Population(
         time_attr="training_iteration",
         perturbation_interval=interval,
         burn_in_period=first_round,

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from dreamray.core.errors import InputError
 from dreamray.core.settings import Options, Settings
 
 
@@ -52,6 +53,15 @@ class FinetuneConfig(Settings):
     """Spread of the first generation, as a share of the weights' size."""
     comparison_episodes: int = Field(16, ge=2, le=65536)
     """That both agents play at the end. The tuned one is kept if it is a standard error ahead."""
+
+    @property
+    def least_episodes(self) -> int:
+        """One generation and the comparison."""
+        return self.population * self.episodes + 2 * self.comparison_episodes
+
+    def require_room(self, step_limit: int) -> None:
+        if 0 < self.steps < (least := self.least_episodes * step_limit):
+            raise InputError(f"finetune.steps has no room for a generation and the comparison; give {least:,} or more")
 
 
 class BudgetConfig(Settings):

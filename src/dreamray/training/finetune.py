@@ -10,7 +10,7 @@ from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.training.config import FinetuneConfig
 from dreamray.training.learner import Metrics
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 from dreamray.training.search import Search
 from dreamray.training.tasks import RealTask, score_population
 from dreamray.training.workers import Shipment, Workers
@@ -26,7 +26,7 @@ class Finetuning:
         self._config, self._workers, self._seed, self._env = config, workers, seed, bundle.blueprint.env
         self.total, self.done, self._generation = total, 0, 0
         self.weights, self.improved = bundle.controller.weights.clone(), False
-        self.finished = not self._fits(config.population * config.episodes + 2 * config.comparison_episodes)
+        self.finished = not self._has_room()
         self._tuned = bundle.controller.last_layer_size
         last = self.weights[-self._tuned :]
         sigma = config.sigma * (float(last.square().mean().sqrt()) or 1.0)
@@ -35,7 +35,7 @@ class Finetuning:
 
     def step(self) -> Metrics:
         config = self._config
-        if self._fits(config.population * config.episodes + 2 * config.comparison_episodes):
+        if self._has_room():
             fitness = self._play(self._search.ask(), config.episodes)[1].mean(1)
             self._search.tell(fitness)
             return {"fitness": fitness.mean(), "best_fitness": fitness.max()}
@@ -55,8 +55,8 @@ class Finetuning:
         self.finished, self.improved, self.weights = bool(finished), bool(improved), saved["weights"].clone()
         self._search.load(under_prefix("search", saved))
 
-    def _fits(self, episodes: int) -> bool:
-        return self.done + episodes * self._env.step_limit <= self.total
+    def _has_room(self) -> bool:
+        return self.done + self._config.least_episodes * self._env.step_limit <= self.total
 
     def _play(self, last_layers: np.ndarray, episodes: int) -> tuple[np.ndarray, np.ndarray]:
         """Whole controllers, and their returns `[candidates, episodes]`."""

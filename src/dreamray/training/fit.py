@@ -1,7 +1,6 @@
 """Fitting a model by gradient descent, in seeded blocks that can be resumed and can run on another machine."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
+from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.soap import Soap
 from dreamray.training.state_table import StateTable
 from dreamray.training.workers import Shipment, Workers
@@ -200,16 +200,3 @@ def _bytes(batch: Any) -> int:
 def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, list[float]]:
     """Read once a block, since each read makes the CPU wait for a GPU."""
     return {name: torch.stack([row[name] for row in rows]).tolist() for name in (rows[0] if rows else ())}
-
-
-def moments_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    states = optimizer.state_dict()["state"]
-    return {f"{index}.{name}": value.cpu() for index, state in states.items() for name, value in state.items()}
-
-
-def load_moments(optimizer: torch.optim.Optimizer, moments: dict[str, Tensor]) -> None:
-    states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-    for key, value in moments.items():
-        index, name = key.split(".")
-        states[int(index)][name] = value.clone()
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": states})

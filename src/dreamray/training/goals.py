@@ -23,7 +23,7 @@ class Openings:
     @torch.no_grad()
     def __call__(self, pool: EnvPool, shipment: Shipment) -> State:
         bundle = shipment.bundle
-        world = RealWorld(pool, bundle.blueprint.spec, with_goals=bundle.goal is not None)
+        world = RealWorld(pool, bundle.blueprint.spec, with_goals=bundle.plans)
         state = pool.retrying(lambda: world.reset(self.seeds))
         parts = {name: under_prefix(name, state) for name in ("obs", "goal")}
         return {name: bundle.codec.encode_alone(obs) for name, obs in parts.items() if obs}
@@ -31,7 +31,7 @@ class Openings:
 
 def best_rewarded_code(codes: EpisodeStore) -> torch.Tensor:
     """Of the observation that followed the highest reward."""
-    rewards = [episode.reward[: len(episode) - (not episode.has_last_obs)] for episode in codes]
+    rewards = [episode.reward[: episode.known_frames - 1] for episode in codes]
     number = int(np.argmax([each.max(initial=-np.inf) for each in rewards]))
     step = int(rewards[number].argmax()) + 1 if len(rewards[number]) else 0
     return torch.tensor(codes.episodes[number].obs["mean"][step])

@@ -10,7 +10,7 @@ from torch import Tensor
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.training.learner import ControllerLearner, Metrics
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 from dreamray.training.tasks import Played, dream_returns
 from dreamray.training.workers import Shipment, Workers
 
@@ -51,7 +51,7 @@ class Guard:
     def weights(self) -> Tensor:
         if not self._checkpoints:
             return self._learner.weights
-        gains = [returns - self._returns[self._best()] for returns in self._returns]
+        gains = np.array(self._returns) - self._returns[self._best()]
         return self._checkpoints[max(n for n, gain in enumerate(gains) if gain.mean() >= -_error(gain))]
 
     def step(self) -> Metrics:

@@ -1,56 +1,26 @@
 """Playing real episodes on the workers within a step allowance: collecting, selecting and scoring."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from dreamray.core.settings import Settings
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.real import WHOLE, Bounds
 from dreamray.training.learner import Metrics
+from dreamray.training.score import Score
 from dreamray.training.tasks import RealTask
 from dreamray.training.workers import Workers
 
 # A wave is at least this many tasks where it can be, and grows with the stage so as to fill many workers.
 _MIN_WAVE_TASKS = 8
 _WAVES_IN_A_LONG_STAGE = 8
-# Of a later agent: as much as one episode that is this many standard deviations better.
-_HEAD_START = 3.0
 _FAIR_EPISODES = 20
-
-
-class Score(Settings):
-    return_mean: float
-    return_sem: float
-    episodes: int
-    success_rate: float | None = Field(None, exclude_if=lambda rate: rate is None)
-    """The share of episodes whose last `info["is_success"]` was true, if the env gives that."""
-
-    @classmethod
-    def of(cls, returns: np.ndarray, successes: Sequence[float] = ()) -> "Score":
-        sem = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
-        rate = sum(successes) / len(returns) if successes else None
-        return cls(return_mean=float(returns.mean()), return_sem=float(sem), episodes=len(returns), success_rate=rate)
-
-    def replaces(self, earlier: "Score", guessed_spread: float = 0.0) -> bool:
-        """Compares means less a standard error at one spread, so a few lucky episodes do not beat many.
-
-        A later agent's model has seen more, which counts where both have too few episodes to tell.
-        """
-        spread = max(earlier.return_sem * math.sqrt(earlier.episodes), guessed_spread if earlier.episodes < 3 else 0)
-        doubt = self.episodes**-0.5 - earlier.episodes**-0.5 - _HEAD_START / max(self.episodes, earlier.episodes)
-        return self.return_mean - earlier.return_mean >= spread * doubt
-
-    def __str__(self) -> str:
-        digits = 1 if abs(self.return_mean) >= 10 else 3
-        text = f"{self.return_mean:,.{digits}f} +- {self.return_sem:,.{digits}f} over {self.episodes:,} episodes"
-        return text if self.success_rate is None else f"{text} ({self.success_rate:.0%} successes)"
 
 
 @dataclass
@@ -90,21 +60,22 @@ class Play:
     def finished(self) -> bool:
         return self.done >= self.total or self.real_steps >= self._last_start
 
+    @property
+    def _whole_returns(self) -> list[float]:
+        return [value for value in self._returns if not math.isnan(value)]
+
     def _raise_total(self) -> None:
-        returns = {value for value in self._returns if not math.isnan(value)}
-        while 0 < self.total <= self.real_steps < self.most and (
-            len(self._returns) < _FAIR_EPISODES or len(returns) < 2
-        ):
+        shows_little = len(self._returns) < _FAIR_EPISODES or len(set(self._whole_returns)) < 2
+        while shows_little and 0 < self.total <= self.real_steps < self.most:
             self.total = min(self.most, self.total + self._first_total)
 
     def step(self) -> Metrics:
         left = None if self.allowance is None else self.allowance - self.real_steps
         played = len(self._returns)
         seeds = [self.seed_of(played + number) for number in range(self._wave_size())]
-        how = None, left, self.random_share, self.store is not None, self.bounds
-        tasks = [
-            RealTask(seeds[first : first + self.env.batch], *how) for first in range(0, len(seeds), self.env.batch)
-        ]
+        record, batch = self.store is not None, self.env.batch
+        task = partial(RealTask, allowance=left, random_share=self.random_share, record=record, bounds=self.bounds)
+        tasks = [task(seeds[first : first + batch]) for first in range(0, len(seeds), batch)]
         for result in self.workers.map(tasks):
             if self.store is not None:
                 self.store.add(result.episodes)
@@ -117,7 +88,7 @@ class Play:
 
     def score(self) -> Score | None:
         """Over whole episodes; None if there is none."""
-        returns = np.array([value for value in self._returns if not math.isnan(value)])
+        returns = np.array(self._whole_returns)
         return Score.of(returns, self._successes) if len(returns) else None
 
     def save(self) -> dict[str, Tensor]:

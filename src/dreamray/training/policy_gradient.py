@@ -13,8 +13,8 @@ from dreamray.agents.rehearsal import Rehearsal
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.core.devices import moved
 from dreamray.envs.pool import EnvPool
-from dreamray.training.fit import load_moments, moments_of
 from dreamray.training.learner import Metrics
+from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.workers import Shipment
 
 _CLIP = 0.2

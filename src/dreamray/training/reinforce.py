@@ -8,7 +8,7 @@ from torch import Tensor
 from dreamray.agents.actor_critic import ActorCritic
 from dreamray.agents.config import ActorCriticConfig
 from dreamray.core.errors import RunError
-from dreamray.core.seeds import derive_seed
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.training.learner import Metrics
 from dreamray.training.policy_gradient import PolicyGradientTask
@@ -20,8 +20,8 @@ _ITERATIONS_A_TASK = 5
 class Reinforcement:
     """In a step, each learner takes a few iterations from the same weights, and their results are averaged.
 
-    Only weights travel, so the updates run where the dreams do. The actor starts as the bundle's controller, and
-    the critic as `carried`, which is empty in the first round.
+    Only weights travel, so the updates run where the dreams do. With a `carried` critic, the actor starts as the
+    bundle's controller; with none, both are new.
     """
 
     def __init__(self, shipment: Shipment, carried: dict[str, Tensor], workers: Workers, seed: int) -> None:
@@ -31,8 +31,7 @@ class Reinforcement:
         self._workers, self._seed = workers, seed
         self.total = self._config.later_iterations if carried else self._config.iterations
         self.done = self.steps = 0
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self._network = ActorCritic(bundle, self._config)
         if carried:
             self._network.load_state_dict(carried, strict=False)

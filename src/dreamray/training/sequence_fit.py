@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from dreamray.core.errors import RunError
-from dreamray.core.seeds import derive_seed
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.codecs.vector import spread
 from dreamray.models.machine.protocol import Recall, masked_mse, training_pass
 from dreamray.models.machine.sequences import Channels, SequenceMachine, decoding_loss, known_lengths, known_steps
-from dreamray.training.fit import load_moments, moments_of
 from dreamray.training.learner import Metrics
+from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.soap import Soap
 
 _WARM_UP_SHARE = 0.04
@@ -45,9 +45,9 @@ class SequenceFit:
 
     def __init__(self, machine: SequenceMachine, training: Channels, validation: Channels | None) -> None:
         self._machine, self._config = machine, machine.config
-        config = self._config
+        config, known = self._config, known_steps(training)
         for name, channel in machine.by_name.items() if config.standardise else ():
-            rows = training[name][known_steps(training)[name]]
+            rows = training[name][known[name]]
             channel.centre.copy_(rows.mean(0))
             channel.scale.copy_(spread(rows))
         self._training = _Sequences(machine.standardised(training), config.hidden)
@@ -59,7 +59,6 @@ class SequenceFit:
         self._rows = rows.repeat(math.ceil(config.batch / len(rows)))
         self._batches = len(self._rows) // config.batch
         self.total, self.done = config.epochs or math.ceil(config.updates / self._batches), 0
-        known = known_steps(training)
         self._ranges = {name: torch.stack(x[known[name]].aminmax(dim=0)) for name, x in self._training.values.items()}
         self._recall = {
             name: heads for name, width in machine.columns.items() if (heads := Recall.wanted(width, config))
@@ -78,8 +77,7 @@ class SequenceFit:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self._config.seed, "epoch", self.done))
+        with seeded(derive_seed(self._config.seed, "epoch", self.done)):
             metrics = self.train_epoch()
             self.done += 1
             if self._validation:

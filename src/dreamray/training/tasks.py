@@ -1,8 +1,8 @@
-"""The two kinds of work that workers do: playing the real env, and dreaming."""
+"""Tasks that play whole episodes, in the real env or in the dream."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -48,11 +48,11 @@ class RealTask:
         policy: Policy = agent
         if self.random_share:
             policy = Exploring(spec.action, agent if self.random_share < 1 else None, self.random_share)
-        world = RealWorld(pool, spec, self.allowance, self.record, self.bounds, shipment.bundle.goal is not None)
+        world = RealWorld(pool, spec, self.allowance, self.record, self.bounds, shipment.bundle.plans)
         rollout(world, policy, self.seeds)
         outcomes = world.outcomes()
         returns = np.array([outcome.total_reward for outcome in outcomes])
-        return Played(returns, sum(outcome.real_steps for outcome in outcomes), outcomes, world.episodes())
+        return Played(returns, world.real_steps, outcomes, world.episodes())
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class DreamTask:
         return Played(returns.numpy().astype(np.float64), steps)
 
 
-def dream_returns(bundle: Bundle, seeds: Sequence[int], weights: Tensor | None = None, **changes: float) -> np.ndarray:
+def dream_returns(bundle: Bundle, seeds: Sequence[int], weights: Tensor | None = None, **changes: Any) -> np.ndarray:
     """Of whole episodes in this process, with no penalty."""
     policy = controller_policy(bundle, None if weights is None else weights.unsqueeze(0))
     parts = [seeds[first : first + _DREAMS_AT_ONCE] for first in range(0, len(seeds), _DREAMS_AT_ONCE)]
-    dream = LockstepDream(bundle.dream(None, **changes))
+    dream = LockstepDream(bundle.dream(**changes))
     return torch.cat([rollout(dream, policy, part).returns for part in parts]).double().numpy()
 
 

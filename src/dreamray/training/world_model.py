@@ -132,7 +132,7 @@ def _range(seen: list[Any]) -> Tensor:
 def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
     code_ranges, rewards, last_rewards = [], [], []
     for episode in codes:
-        means = episode.obs["mean"][: len(episode) + episode.has_last_obs]
+        means = episode.obs["mean"][: episode.known_frames]
         code_ranges += [means.min(0), means.max(0)]
         ordinary, last = np.split(episode.reward, [len(episode) - (episode.ending == "terminated")])
         rewards += [ordinary.min(), ordinary.max()] if len(ordinary) else []

@@ -53,3 +53,16 @@ def test_a_store_comes_back_from_minari_as_it_went(tmp_path, source):
     for went, came in zip(ours, back, strict=True):
         np.testing.assert_equal(*((e.obs, e.reward, e.labels, e.has_last_obs, e.ending) for e in (went, came)))
         np.testing.assert_allclose(went.action, came.action, atol=1e-6)
+
+
+def test_nothing_is_clipped_on_the_way_in_or_out(tmp_path):
+    steps = {"actions": np.float32([[0.5], [-20]]), "rewards": [0, 0], "terminations": [0, 1], "truncations": [0, 0]}
+    buffer = minari.data_collector.EpisodeBuffer(observations=np.float32([[0], [3], [0]]), **steps)
+    spaces = {"observation_space": Box(-1, 1), "action_space": Box(-np.inf, np.inf)}
+    minari.create_dataset_from_buffers("open-v0", [buffer], **spaces)
+    with pytest.raises(dreamray.InputError, match="--action-space, with finite bounds"):
+        dreamray.import_logs("open-v0", "store")
+    dreamray.export_minari(dreamray.import_logs("open-v0", "store", action_space="Box(-20, 20)"), "back")
+    [episode] = minari.MinariDataset(tmp_path / "back" / "data")
+    assert episode.observations.ravel().tolist() == [0, 3, 0]
+    assert episode.actions.ravel().tolist() == pytest.approx([0.5, -20])

@@ -133,6 +133,13 @@ def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
 
 
 @pytest.mark.slow
+def test_pbt_goes_on_when_the_last_trial_of_a_round_ends(tmp_path, one_ray):
+    text = "scheduler = 'pbt'\n[grid]\ntarget_return = [1e9, 2e9, 3e9, 0]"
+    sweep(tmp_path, text, "rounds=2")
+    assert all(record["result"] for record in records(tmp_path / "out"))
+
+
+@pytest.mark.slow
 def test_a_trial_that_dies_goes_on_and_one_that_keeps_failing_is_named(tmp_path, one_ray):
     grid = f"[grid]\nenv.kwargs = [{{ fault = 'die', once = '{tmp_path / 'once'}' }}, {{ fault = 'nan_obs' }}]"
     with pytest.raises(dreamray.RunError, match=r"1 of 2 trials unfinished.*Trial 0001 failed.*NaN"):

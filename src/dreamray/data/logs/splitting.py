@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -43,8 +44,13 @@ class Splitter:
 
     def split(self, blocks: Iterable[Rows]) -> Iterator[Episodes]:
         waiting: Rows = {}
-        for block in blocks:
-            rows = _joined(waiting, block)
+        fresh: list[Rows] = []
+        for block in chain(blocks, [None]):
+            fresh += [block] if block else []
+            # Waiting rows are looked at again only once as many have come, so that a long episode stays linear.
+            if not fresh or (block and sum(map(_count, fresh)) < _count(waiting)):
+                continue
+            rows, fresh = _joined([waiting, *fresh]), []
             ends = self._ends(rows)
             done = np.flatnonzero(ends)[-1] + 1 if ends.any() else 0
             waiting = _part(rows, slice(done, None))
@@ -159,12 +165,16 @@ class Splitter:
             )
 
 
-def _joined(above: Rows, below: Rows) -> Rows:
-    if not above:
-        return below
-    if any(above[role].shape[1:] != below[role].shape[1:] for role in above):
-        raise InputError(f"from about row {below['row'][0]} on, a cell's list has another length; mend it")
-    return {role: np.concatenate([above[role], values]) for role, values in below.items()}
+def _joined(blocks: list[Rows]) -> Rows:
+    first, *others = filter(None, blocks)
+    for block in others:
+        if any(first[role].shape[1:] != block[role].shape[1:] for role in first):
+            raise InputError(f"from about row {block['row'][0]} on, a cell's list has another length; mend it")
+    return {role: np.concatenate([first[role], *(block[role] for block in others)]) for role in first}
+
+
+def _count(rows: Rows) -> int:
+    return len(rows.get("row", ()))
 
 
 def _part(rows: Rows, which: slice) -> Rows:

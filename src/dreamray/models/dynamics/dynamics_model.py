@@ -119,9 +119,16 @@ class DynamicsModel(nn.Module):
         return None if self.habit is None else self.habit(_z_and_h(state))
 
     def expect(self, state: State, action: Tensor) -> State:
-        """The likeliest next state. The given one is left as it is."""
-        own = {key: value.clone() for key, value in state.items()}
-        return self.imagine(own, action, action.new_zeros(len(action), self.noise_size), 0.0).state
+        return self.likeliest_step(state, action).state
+
+    def likeliest_step(self, state: State, action: Tensor) -> Step:
+        """In fp32, so that it is the same on any CPU. The given state is left as it is."""
+        own, of_dreams = {key: value.clone() for key, value in state.items()}, self.precision
+        self.precision = "fp32"
+        try:
+            return self.imagine(own, action, action.new_zeros(len(action), self.noise_size), 0.0)
+        finally:
+            self.precision = of_dreams
 
     def jacobians(self, state: State, action: Tensor) -> Tensor:
         """`[B, Z, Z + A]`: how the next code moves with the code and the action, at the memory that the state has."""

@@ -73,7 +73,7 @@ class _Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """`channels` gives each one's number of columns. Its memory is a `State`, which `step` may overwrite."""
+    """`channels` gives each one's number of columns. Its memory is a `State`, which `stepper` may overwrite."""
 
     slopes: Tensor
 

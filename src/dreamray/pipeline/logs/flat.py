@@ -4,26 +4,29 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from dreamray.core.episode import Episode
 from dreamray.core.errors import InputError
-from dreamray.core.spaces import BoxSpec, EnvSpec, SpaceSpec, follow, leaves
+from dreamray.core.spaces import EnvSpec
 from dreamray.data.logs.arrays import Arrays
 from dreamray.data.logs.columns import Rows
 from dreamray.data.logs.options import LogOptions
 from dreamray.data.logs.splitting import ENDINGS, Episodes, Splitter
 from dreamray.data.logs.tables import Table
-from dreamray.envs.actions import Actions, Scaled
+from dreamray.envs.actions import Actions
 from dreamray.envs.observations import Observations
-from dreamray.pipeline.logs.spaces import guess_action_space, guess_observation_space, nested, parse_space
+from dreamray.pipeline.logs.spaces import (
+    guess_action_space,
+    guess_observation_space,
+    nested,
+    parse_space,
+    refuse_outside,
+)
 
 _SUFFIXES = re.compile(r".*\.(npz|(csv|tsv|txt|dat)(\.gz)?)", re.IGNORECASE)
-# Of a Box's width: logs are often rounded.
-_TOLERANCE = 1e-3
 
 
 class FlatLogs:
@@ -128,8 +131,8 @@ def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions:
     raw_obs = nested(spec.observation, obs, "--obs and --observation-space")
     logged = rows["action"][acting] if "action" in rows else np.zeros((len(acting), 1))
     raw_actions = nested(spec.action, {"": logged}, "--action and --action-space")
-    _refuse_outside(spec.observation, raw_obs, rows["row"][seen], "observation")
-    _refuse_outside(spec.action, raw_actions, rows["row"][acting], "action")
+    refuse_outside(spec.observation, raw_obs, rows["row"][seen], "observation")
+    refuse_outside(spec.action, raw_actions, rows["row"][acting], "action")
     obs, action = observations.to_model(raw_obs, len(seen)), actions.to_model(raw_actions, len(acting))
     reward = rows["reward"][acting].astype(np.float32) if "reward" in rows else np.zeros(len(acting), np.float32)
     episodes = []
@@ -139,25 +142,3 @@ def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions:
         own_obs, own_labels = {k: v[frames] for k, v in obs.items()}, {k: v[frames] for k, v in labels.items()}
         episodes.append(Episode(own_obs, action[first:end], reward[first:end], ENDINGS[ending], has_last, own_labels))
     return episodes
-
-
-def _refuse_outside(space: SpaceSpec, batch: Any, numbers: np.ndarray, what: str) -> None:
-    """Envs often overstep the bounds of their own Box observations, and that does no harm."""
-    for route, leaf in leaves(space).items():
-        values = follow(batch, route).reshape(len(numbers), -1)
-        if leaf.choices:
-            places = values - np.array(leaf.starts)
-            inside = (places >= 0) & (places < leaf.choices) & (places % 1 == 0)
-        elif what == "action" and isinstance(leaf, BoxSpec):
-            box = Scaled(leaf)
-            inside = abs(values - values.clip(box.low, box.high)) <= _TOLERANCE * (box.high - box.low) + 1e-6 * abs(
-                values
-            )
-        else:
-            continue
-        if not inside.all():
-            place = inside.all(1).argmin()
-            raise InputError(
-                f"row {numbers[place]}: the {what} {values[place].tolist()!s:.80} is outside its space; "
-                f"give a wider --{what}-space, with finite bounds"
-            )

@@ -14,12 +14,13 @@ import numpy as np
 from dreamray.core.episode import Ending, Episode
 from dreamray.core.errors import InputError, RunError, describe, require_extra
 from dreamray.core.files import new_folder
-from dreamray.core.spaces import BoxSpec, DictSpec, EnvSpec, TupleSpec
+from dreamray.core.spaces import BoxSpec, DictSpec, EnvSpec, TupleSpec, leaves
 from dreamray.data.logs.options import LogOptions
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.actions import Actions
 from dreamray.envs.observations import Observations
-from dreamray.envs.spaces import to_space
+from dreamray.envs.spaces import UNBOUNDED, to_space
+from dreamray.pipeline.logs.spaces import parse_space, refuse_outside
 
 # Minari needs a last observation. This note on an episode says that it is only filler.
 _HAS_LAST_OBS = "has_last_obs"
@@ -53,19 +54,25 @@ class MinariLogs:
             self._storage = storage.read(folder)
 
     def spaces(self, observation: gym.Space | str | None, action: gym.Space | str | None) -> tuple[gym.Space, ...]:
-        if isinstance(observation, str) or isinstance(action, str):
-            raise InputError("a Minari dataset has its own spaces; leave out --observation-space and --action-space")
         own = self._storage.observation_space, self._storage.action_space
+        if isinstance(observation, str):
+            raise InputError("a Minari dataset has its own spaces; leave out --observation-space")
+        action = parse_space(action, own[1].shape or ()) if isinstance(action, str) else action
         return own[0] if observation is None else observation, own[1] if action is None else action
 
     def episodes(self, spec: EnvSpec) -> Iterator[list[Episode]]:
         observations, actions = Observations(spec), Actions(spec.action)
+        # An env clips an action to its bounds. Where it has none, clipping would store another than it played.
+        boxes = [leaf for leaf in leaves(spec.action).values() if isinstance(leaf, BoxSpec)]
+        is_open = any(abs(bound) >= UNBOUNDED for box in boxes for bound in box.low + box.high)
         with self._reading():
             numbers = range(self._storage.total_episodes)
             notes = self._storage.get_episode_metadata(numbers)
             for logged, note in zip(self._storage.get_episodes(numbers), notes, strict=True):
                 try:
-                    if len(logged["rewards"]):
+                    if steps := len(logged["rewards"]):
+                        if is_open:
+                            refuse_outside(spec.action, logged["actions"], np.arange(steps), "action")
                         yield [self._convert(logged, bool(note.get(_HAS_LAST_OBS, True)), observations, actions)]
                 except (InputError, RunError) as error:
                     raise InputError(f"episode {logged['id']}: {error}") from error
@@ -109,7 +116,7 @@ def export_minari(store: str | os.PathLike[str], out: str | os.PathLike[str]) ->
     def buffer(episode: Episode) -> Any:
         is_last = np.arange(len(episode)) == len(episode) - 1
         return minari.data_collector.EpisodeBuffer(
-            observations=observations.to_raw(episode.obs),
+            observations=observations.to_raw(episode.obs, clip=False),
             actions=actions.to_raw_batch(episode.action),
             rewards=episode.reward,
             terminations=is_last & (episode.ending == "terminated"),
@@ -129,11 +136,12 @@ def export_minari(store: str | os.PathLike[str], out: str | os.PathLike[str]) ->
 
 def _as_stored(spec: EnvSpec) -> EnvSpec:
     """Only the keys that were kept, and images as they were resized."""
-    parts = {key: spec.parts[key] for key in spec.shapes}
+    parts = spec.learned_parts
     if parts == spec.parts and not spec.image_keys:
         return spec
+    floats = spec.float_image_keys
     for key in spec.image_keys:
-        dtype, low, high = ("float32", -np.inf, np.inf) if key in spec.float_image_keys else ("uint8", 0, 255)
+        dtype, low, high = ("float32", -np.inf, np.inf) if key in floats else ("uint8", 0, 255)
         parts[key] = BoxSpec(shape=spec.shapes[key], dtype=dtype, low=(low,), high=(high,))
     is_nested = isinstance(spec.observation, DictSpec | TupleSpec)
     observation = DictSpec(parts=parts) if is_nested else next(iter(parts.values()))

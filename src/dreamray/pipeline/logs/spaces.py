@@ -8,9 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from dreamray.core.errors import InputError, describe
-from dreamray.core.spaces import ONLY_KEY, DiscreteSpec, SpaceSpec, assemble, key_of, leaves
+from dreamray.core.spaces import ONLY_KEY, BoxSpec, DiscreteSpec, SpaceSpec, assemble, follow, key_of, leaves
+from dreamray.envs.actions import Scaled
 
 MAX_GUESSED_CHOICES = 32
+# Of a Box's width: logs are often rounded.
+_TOLERANCE = 1e-3
 _NAMES: dict[str, Any] = {
     **{name.lower(): getattr(gym.spaces, name) for name in ("Discrete", "MultiDiscrete", "MultiBinary", "Dict")},
     **{name: np.dtype(name).type for name in ("float32", "float64", "uint8", "uint16", "int8", "int32", "int64")},
@@ -98,3 +101,24 @@ def nested(spec: SpaceSpec, arrays: dict[str, np.ndarray], option: str) -> Any:
             raise InputError(f"a row has {found} number(s) where the space has {wanted}; check {option}")
         by_route[route] = values.reshape(-1, *leaf.shape)
     return assemble(spec, by_route.__getitem__)
+
+
+def refuse_outside(space: SpaceSpec, batch: Any, numbers: np.ndarray, what: str) -> None:
+    """Envs often overstep the bounds of their own Box observations, and that does no harm."""
+    for route, leaf in leaves(space).items():
+        values = follow(batch, route).reshape(len(numbers), -1)
+        if leaf.choices:
+            places = values - np.array(leaf.starts)
+            inside = (places >= 0) & (places < leaf.choices) & (places % 1 == 0)
+        elif what == "action" and isinstance(leaf, BoxSpec):
+            box = Scaled(leaf)
+            slack = _TOLERANCE * (box.high - box.low) + 1e-6 * abs(values)
+            inside = abs(values - values.clip(box.low, box.high)) <= slack
+        else:
+            continue
+        if not inside.all():
+            place = inside.all(1).argmin()
+            raise InputError(
+                f"row {numbers[place]}: the {what} {values[place].tolist()!s:.80} is outside its space; "
+                f"give a wider --{what}-space, with finite bounds"
+            )

@@ -43,7 +43,7 @@ class Game:
         self._image = next(iter(spec.image_keys), None)
         vectors = {key: shape[0] for key, shape in spec.shapes.items() if len(shape) == 1}
         # A choice is traced as its number.
-        self._choices = {key: spec.parts[key].choices for key in vectors if spec.parts[key].choices}
+        self._choices = {key: part.choices for key, part in spec.learned_parts.items() if part.choices}
         counts = {key: len(self._choices.get(key, ())) or size for key, size in vectors.items()}
         self._vectors = list(vectors)
         self.traces = [f"{key}[{n}]" if size > 1 else key for key, size in counts.items() for n in range(size)][
@@ -70,7 +70,7 @@ class Game:
         self._memory = self._policy.begin(1)
         self._dreamed = _Side(dream.reset([seed]))
         if beside and self._pool:
-            self._world = RealWorld(self._pool, self._bundle.blueprint.spec, with_goals=self._bundle.goal is not None)
+            self._world = RealWorld(self._pool, self._bundle.blueprint.spec, with_goals=self._bundle.plans)
             self._real = _Side(real := self._pool.once(lambda: self._world.reset([seed])))
             self._dreamed.state |= perceive(self._bundle, under_prefix("obs", real), {}, None)
             if goal := under_prefix("goal", real):

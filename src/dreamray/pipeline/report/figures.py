@@ -25,7 +25,7 @@ from dreamray.training.diagnostics.forecasts import Forecasts, action_gain, exam
 from dreamray.training.diagnostics.probes import Probe, examine_memory
 from dreamray.training.diagnostics.seeing import Seeing, examine_seeing
 from dreamray.training.diagnostics.straying import share_outside
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 from dreamray.training.stuck import stuck_share
 from dreamray.training.tasks import dream_returns
 from dreamray.training.workers import InProcessWorkers
@@ -175,7 +175,7 @@ class Examination:
         return Score.of(dream_returns(bundle, self._seeds(bundle), horizon=horizon, **changes))
 
     def _seeds(self, bundle: Bundle) -> list[int]:
-        return [training_seed("report", n) for n in range(_DREAMS if bundle.goal is None else _PLANNED_DREAMS)]
+        return [training_seed("report", n) for n in range(_PLANNED_DREAMS if bundle.plans else _DREAMS)]
 
 
 def _checks(folder: RunFolder, progress: Progress) -> list[dict[str, float]]:

@@ -23,7 +23,7 @@ from dreamray.pipeline.report.verdict import Stage, judge
 from dreamray.pipeline.sweeps.table import Sweep
 from dreamray.training.diagnostics.ablation import baselines
 from dreamray.training.diagnostics.trials import with_new_controller
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 from dreamray.training.tasks import dream_returns
 
 _VERSION = 1
@@ -77,6 +77,8 @@ def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
 
 def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
     config, scores = examination.progress.config, {}
+    if config.dynamics.habit_weight:
+        raise InputError("--ablate cannot compare fairly, since only the trained M has a habit; leave it out")
     own = config.controller if isinstance(config.controller, ActorCriticConfig) else ActorCriticConfig()
     recipe = own.model_copy(update={"iterations": own.iterations + own.later_iterations})
     episodes = min(config.evaluation.episodes, _MOST_ABLATION_EPISODES)

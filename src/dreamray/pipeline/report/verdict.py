@@ -6,7 +6,7 @@ from typing import Literal
 
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.report.figures import Figures, Returns
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 
 Stage = Literal["data", "codec", "dynamics", "controller", "exploitation", "none"]
 
@@ -51,7 +51,7 @@ def judge(figures: Figures, config: RunConfig) -> Verdict:
         others = [sign for sign in signs if sign is not strong[0]]
         is_mixed = strong[0].strength < 1.3 and any(sign.stage != strong[0].stage for sign in others)
         return Verdict(strong[0].stage, agent, strong[0].finding, strong[0].advice, is_mixed, others)
-    if figures.has_controller and (share is not None or _is_like_random(returns)):
+    if figures.has_controller and (_has_real_target(returns) or _is_like_random(returns)):
         finding = "V and M show no fault, and the dream does not flatter, so C has most likely not found a better way."
         return Verdict("controller", agent, finding, _more_control(config), True, signs)
     advice = f"More rounds may still help: rounds={2 * config.rounds} extends this run."
@@ -177,6 +177,8 @@ def _describe(figures: Figures) -> str:
         opening = "The agent is no better than random play"
     elif share is not None:
         opening = f"The agent gets {share:.0%} of the way from random play to its target"
+    elif returns.target is not None:
+        opening = "The agent is below its target"
     else:
         opening = "The agent beats random play" if returns.random is not None else "The agent has no target to meet"
     return f"{opening}: it scores {returns.real.return_mean:,.4g}{f', where {beside}' if beside else ''}."
@@ -187,8 +189,13 @@ def _share_of_target(returns: Returns) -> float | None:
         return None
     if returns.real.return_mean >= returns.target:
         return 1.0
-    is_known = returns.random is not None and returns.random < returns.target
-    return (returns.real.return_mean - (returns.random or 0)) / (returns.target - (returns.random or 0)) * is_known
+    if returns.random is None or returns.random >= returns.target:
+        return None
+    return (returns.real.return_mean - returns.random) / (returns.target - returns.random)
+
+
+def _has_real_target(returns: Returns) -> bool:
+    return returns.real is not None and returns.target is not None
 
 
 def _is_like_random(returns: Returns) -> bool:
@@ -200,7 +207,8 @@ def _span(returns: Returns) -> float:
     """From random play to the best that is known, in or out of the dream."""
     real = returns.real.return_mean if returns.real else returns.dream
     low = min(real, returns.dream) if returns.random is None else returns.random
-    high = max(returns.dream, real, returns.new_controller_dream.return_mean, returns.target or -math.inf)
+    target = real if returns.target is None else returns.target
+    high = max(returns.dream, real, returns.new_controller_dream.return_mean, target)
     return max(high - low, (returns.best_episode - low) / 2, 1e-9)
 
 

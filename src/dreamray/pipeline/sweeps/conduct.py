@@ -47,7 +47,7 @@ def conduct(plan: Plan, place: str, display: Display) -> Sweep:
             _record_plan(plan, configs, storage, place)
             errors = _tune(plan, configs, trials, storage, place, display)
             records = _records(plan, storage)
-            sweep = _write_results(plan, records, storage, place)
+            sweep = _write_results(plan, trials, records, storage, place)
     except OSError as error:
         raise RunError(f"{error} ({place}); once that is put right, the same command resumes the sweep") from error
     unfinished = {name for name, record in records.items() if status_of(record) == "unfinished"} | errors.keys()
@@ -95,7 +95,7 @@ def _record_plan(plan: Plan, configs: dict[str, RunConfig], storage: Storage, pl
             if storage.exists(name):
                 raise InputError(f"{place} holds {name} but no sweep to resume; give another --out")
     # Before a trial has begun, nothing ties the folder to its plan.
-    elif storage.exists("trials") and (found := _first_difference(json.loads(storage.read(_PLAN_FILE)), described)):
+    elif storage.exists("trials") and (found := _first_difference(storage.read_record(_PLAN_FILE, dict), described)):
         raise InputError(f"the sweep in {place} differs: {found}; give the same sweep, or another --out")
     storage.write(_PLAN_FILE, json.dumps(described, indent=1).encode())
 
@@ -160,7 +160,7 @@ def _records(plan: Plan, storage: Storage) -> Records:
     return {name: TrialRecord.read(storage, name) for name in plan.trials}
 
 
-def _write_results(plan: Plan, records: Records, storage: Storage, place: str) -> Sweep:
+def _write_results(plan: Plan, trials: RunTrials, records: Records, storage: Storage, place: str) -> Sweep:
     names, seeds, is_population = list(records), len(plan.seeds), plan.file.scheduler.kind == "pbt"
     if is_population:  # each trial has gone its own way
         planned = plan.trials
@@ -173,7 +173,9 @@ def _write_results(plan: Plan, records: Records, storage: Storage, place: str) -
     storage.write(RESULTS_FILE, json.dumps([row.model_dump() for row in sweep.rows], indent=2).encode())
     storage.write(PAGE_FILE, sweep_page(sweep, storage))
     if best := sweep.best:
-        settings = with_values(plan.base, best.values, Path())
+        # TOML has no None, and without `rounds` a patience that is left out would get a default.
+        length = trials.resolve(best.values)[0].model_dump(include={"rounds", "patience"})
+        settings = with_values(plan.base, best.values, Path()) | length
         note = (
             "# The values that the best trial ended with. It had others in earlier rounds.\n" if is_population else ""
         )

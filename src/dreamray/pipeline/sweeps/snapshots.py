@@ -29,7 +29,7 @@ _FIRST_MATTER_AFTER = (
     ("dynamics.",),
     (
         *("dream.", "controller.", "evaluation.", "finetune.", "collect.later_steps", "collect.random_share"),
-        *("codec.later_updates", "dynamics.later_updates", *CHANGEABLE_KEYS),
+        *("codec.later_updates", "dynamics.later_updates", "dynamics.restart_every", *CHANGEABLE_KEYS),
     ),
 )
 # The tensors that each of those stages leaves.

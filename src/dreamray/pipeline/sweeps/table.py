@@ -15,7 +15,7 @@ from dreamray.core.errors import InputError
 from dreamray.core.settings import Settings
 from dreamray.data.storage import Storage
 from dreamray.pipeline.records import Result, RoundRecord
-from dreamray.training.play import Score
+from dreamray.training.score import Score
 
 RESULTS_FILE = "results.json"
 _FIGURES = ("return_mean", "return_sem", "dream_return", "real_steps")
@@ -38,7 +38,7 @@ class TrialRecord(Settings):
     @classmethod
     def read(cls, storage: Storage, name: str) -> "TrialRecord | None":
         path = f"trials/{name}.json"
-        return cls.model_validate_json(storage.read(path)) if storage.exists(path) else None
+        return storage.read_record(path, cls) if storage.exists(path) else None
 
     def write(self, storage: Storage, name: str) -> None:
         storage.write(f"trials/{name}.json", self.model_dump_json(indent=2).encode())

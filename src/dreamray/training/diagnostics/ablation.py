@@ -1,10 +1,10 @@
 """The baselines that show whether M's memory is what C lives on."""
 
-import torch
 from torch import Tensor
 
 from dreamray.agents.bundle import Bundle
 from dreamray.core.protocols import State, Step
+from dreamray.core.seeds import seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.dynamics.dynamics_model import DynamicsModel
 
@@ -44,8 +44,7 @@ class Onlooking(DynamicsModel):
 
 def baselines(bundle: Bundle) -> dict[str, DynamicsModel]:
     """What a controller sees, by name. All dream in the trained M."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         untrained = Bundle(bundle.blueprint).dynamics
     trained = bundle.dynamics
     return {

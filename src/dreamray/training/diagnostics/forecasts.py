@@ -47,7 +47,7 @@ def examine_forecasts(bundle: Bundle, codes: EpisodeStore) -> Forecasts:
     true, other = _errors(bundle, codes, _HORIZON)
     states, batch = _windows(bundle, codes, _STEPS, 1)
     rewards, ended = batch.reward[:, 0], batch.terminated[:, 0].float()
-    reward, p_end = _outcome(bundle, states, batch.action[:, 0])
+    _, reward, p_end = bundle.dynamics.likeliest_step(states, batch.action[:, 0])
     varies = rewards.max() > rewards.min()
     return Forecasts(
         errors=true.tolist(),
@@ -67,7 +67,9 @@ def action_gain(bundle: Bundle, codes: EpisodeStore) -> float:
     states, batch = _windows(bundle, codes, _STEPS // 2, 1)
     rewards, errors = batch.reward[:, 0], [_errors(bundle, codes, _ACTION_HORIZON)]
     if rewards.max() > rewards.min():
-        errors.append([(_outcome(bundle, states, a[:, 0])[0] - rewards).square() for a in _both_actions(batch)])
+        errors.append(
+            [(bundle.dynamics.likeliest_step(states, a[:, 0]).reward - rewards).square() for a in _both_actions(batch)]
+        )
     return max(float(1 - true.sum() / other.sum()) if other.sum() > 0 else 0.0 for true, other in errors)
 
 
@@ -76,7 +78,9 @@ def reward_gain(before: Bundle, after: Bundle, codes: EpisodeStore) -> float:
     errors = []
     for bundle in (before, after):
         states, batch = _windows(bundle, codes, _STEPS // 2, 1)
-        errors.append((_outcome(bundle, states, batch.action[:, 0])[0] - batch.reward[:, 0]).square().mean())
+        errors.append(
+            (bundle.dynamics.likeliest_step(states, batch.action[:, 0]).reward - batch.reward[:, 0]).square().mean()
+        )
     variance = batch.reward.var(correction=0)
     return (
         float((errors[0] - errors[1]) / errors[0].maximum(variance)) if batch.reward.max() > batch.reward.min() else 0.0
@@ -122,11 +126,6 @@ def _squared(forecast: Tensor, batch: Batch) -> Tensor:
     goes_on = batch.has_next & ~batch.terminated
     counted = goes_on if goes_on.any() else batch.has_next
     return ((forecast - batch.obs["mean"][:, 1:]).square().sum(2) * counted).sum(0)
-
-
-def _outcome(bundle: Bundle, state: State, action: Tensor) -> tuple[Tensor, ...]:
-    own = {key: value.clone() for key, value in state.items()}
-    return bundle.dynamics.imagine(own, action, action.new_zeros(len(action), bundle.dynamics.noise_size), 0.0)[1:]
 
 
 def _coverage(bundle: Bundle, states: State, batch: Batch) -> Binned | None:

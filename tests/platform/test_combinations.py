@@ -1,0 +1,51 @@
+"""Every dynamics model with every controller in every arena trains and acts, or is refused before a real step."""
+
+import itertools
+
+import gymnasium as gym
+import pytest
+
+import dreamray
+from dreamray.models.dynamics.kinds import DYNAMICS
+from dreamray.pipeline.config import kinds_of
+
+from helpers import BARELY, train_tiny
+
+# With Box actions, and with discrete ones.
+ENVS = ["Pendulum-v1", "CartPole-v1"]
+QUICK = {
+    "rllib": {"steps": 16, "envs": 2, "options": {"train_batch_size_per_learner": 16, "minibatch_size": 16}},
+    "ilqr": {"horizon": 2, "plans": 1, "iterations": 1},
+}
+
+
+def reason_to_refuse(env, controller, arena):
+    if arena == "real" and controller in ("actor_critic", "ilqr"):
+        return {"actor_critic": "far more steps", "ilqr": "nothing to train"}[controller]
+    return "follows slopes" if (controller, env) == ("ilqr", "CartPole-v1") else None
+
+
+@pytest.mark.parametrize(
+    ("env_id", "dynamics", "controller", "arena"),
+    list(itertools.product(ENVS, DYNAMICS, kinds_of("controller"), ["dream", "real"])),
+)
+def test_a_combination_works_or_is_refused_at_once(tmp_path, env_id, dynamics, controller, arena):
+    words = [*BARELY, "env.max_steps=8", f"dynamics.kind={dynamics}"]
+    settings = {"controller": {"kind": controller, "arena": arena, **QUICK.get(controller, {})}}
+    if reason := reason_to_refuse(env_id, controller, arena):
+        with pytest.raises(dreamray.InputError, match=reason):
+            train_tiny(env_id, tmp_path / "run", *words, **settings)
+        assert not (tmp_path / "run").exists()
+        return
+    run, env = train_tiny(env_id, tmp_path / "run", *words, **settings), gym.make(env_id)
+    assert (run.result.dream_steps > 0) == (arena == "dream" and controller != "ilqr")
+    agent, total = dreamray.load(run), 0.0
+    for episode in range(run.result.episodes):
+        agent.reset()
+        obs = env.reset(seed=run.result.evaluation_seed + episode)[0]
+        for _ in range(8):
+            obs, reward, terminated, _, _ = env.step(agent.act(obs))
+            total += reward
+            if terminated:
+                break
+    assert total / run.result.episodes == pytest.approx(run.result.return_mean, rel=1e-3)
