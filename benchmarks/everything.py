@@ -24,7 +24,8 @@ BRIEF += " controller.rllib.steps=8192 dream.horizon=20"
 
 # For Python rows and limits. `setup` is not timed, and `n` is the input's size.
 PREAMBLE = f"""
-import pathlib, sys, time
+import sys, time
+WEIGHTS = 36_555  # of the forecaster
 sys.path.append({str(HERE)!r})
 def play(steps, pixels=False):
     import crane
@@ -133,10 +134,10 @@ def data_rows() -> Iterator[Row]:
         "export to Minari", (1000, 100_000), "rows", "h5py's writing", limit, command, call, imports="torch, minari"
     )
     setup = "import numpy; waves = numpy.sin(numpy.arange({n} * 100).reshape(-1, 100))"
-    call, limit = "dreamray.fit_sequences(waves, updates=20, quiet=True)", "multiply(6 * 36_555 * 20 * 32 * 32 * 3)"
+    call, limit = "dreamray.fit_sequences(waves, epochs=1, quiet=True)", "multiply(6 * WEIGHTS * {n} * 96)"
     yield Row("fit_sequences", (32, 10_000), "sequences", "products", limit, call=call, setup=setup)
-    setup += "; model = dreamray.fit_sequences(waves[:32], updates=1, quiet=True)"
-    limit = "multiply(2 * 36_555 * {n} * 120)"
+    setup += "; model = dreamray.fit_sequences(waves[:32], epochs=1, quiet=True)"
+    limit = "multiply(2 * WEIGHTS * {n} * 120)"
     yield Row("forecast", (32, 10_000), "sequences", "products", limit, call="model.forecast(waves, 20)", setup=setup)
 
 
@@ -265,7 +266,7 @@ def measure(row: Row, size: int, as_command: bool) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="time the rows whose name holds one of these")
+    parser.add_argument("words", nargs="*", help="time the rows whose name starts with one of these")
     parser.add_argument("--inputs", type=Path, help="a folder that keeps the inputs from one call to the next")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -276,7 +277,7 @@ def main() -> None:
                 run(["-c", f"{PREAMBLE}\nimport everything; everything.prepare()"])
             print("| Feature | Through | Input | Seconds | MB | Limit | Its seconds | Ratio |\n" + "|---" * 8 + "|")
             for row in rows():
-                if any(word in row.name for word in arguments.words or [""]):
+                if any(row.name.startswith(word) for word in arguments.words or [""]):
                     ways = [True] * bool(row.command) + [False] * bool(row.call)
                     for as_command, size in itertools.product(ways, row.sizes):
                         print(measure(row, size, as_command), flush=True)

@@ -17,7 +17,7 @@ from dreamray.data.store import EpisodeStore
 QUIET = {"workers": 0, "report": False, "quiet": True}
 SCORED_SEEDS = range(50)
 
-Rows = Iterator[tuple[str, object]]
+Rows = Iterator[tuple[str, float | None]]
 
 
 def weak_car() -> gym.Env:
@@ -29,25 +29,15 @@ def weak_car() -> gym.Env:
 
 
 def curiosity(seed: int, out: Path) -> Rows:
-    words = ["rounds=5", "collect.steps=4000", "collect.later_steps=2000", "evaluation.checks=0"]
-    words += ["evaluation.selection_episodes=4"]
-    words += ["dynamics.hidden=0", "dynamics.updates=600", "dynamics.later_updates=400", "dynamics.window=4"]
-    words += ["controller.iterations=40", "controller.later_iterations=30", "target_return=inf"]
+    words = ["rounds=8", "target_return=0.9", "collect.steps=4000", "collect.later_steps=2000", "dynamics.hidden=0"]
+    words += ["dynamics.updates=600", "dynamics.later_updates=400", "dynamics.window=4"]
+    words += ["evaluation.checks=0", "evaluation.selection_episodes=6"]
     for name, weight in {"with": "auto", "without": 0}.items():
         run = dreamray.train(weak_car, *words, f"dream.curiosity={weight}", seed=seed, out=out / name, **QUIET)
         yield name, run.result.return_mean
-        yield f"selection by round, {name}", [record.selection.return_mean for record in run.result.rounds]
-    words += [
-        "rounds=1",
-        "collect.steps=200000",
-        "dynamics.updates=0",
-        "controller.iterations=1",
-        "evaluation.episodes=1",
-    ]
-    yield (
-        "random collecting",
-        dreamray.train(weak_car, *words, seed=seed, out=out / "random", **QUIET).result.random_return,
-    )
+        yield f"real steps {name}", run.result.real_steps
+    words += ["rounds=1", "collect.steps=200000", "dynamics.updates=0", "controller.iterations=1"]
+    yield "random collecting", dreamray.train(weak_car, *words, seed=seed, out=out, **QUIET).result.random_return
 
 
 def habit(seed: int, out: Path) -> Rows:

@@ -97,6 +97,12 @@ def test_a_config_error_does_not_wait_for_torch():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_training_and_loading_import_nothing_slow_that_they_do_not_use(tmp_path):
+    script = "import sys, dreamray; dreamray.load(dreamray.train('CartPole-v1', *sys.argv[1:]))"
+    script += "; assert not {'cma', 'ray', 'torch._dynamo'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", script, *TINY, "rounds=1"], check=True, cwd=tmp_path)
+
+
 def test_json_is_all_that_eval_prints(tmp_path):
     run = train_tiny(toy("chatty_cartpole"), tmp_path, rounds=1)
     out, error = start_cli(

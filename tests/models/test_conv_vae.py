@@ -19,11 +19,9 @@ def share_of_dots_kept(**settings):
     codec = ConvVae((32, 32, 3), CodecConfig(code_size=4, channels=16, kl_weight=0.5, **settings))
     codec.calibrate(frames(256)[0])
     optimizer = Soap(codec.parameters(), weight_decay=0)
-    optimizer.param_groups[0]["lr"] = 0.004
     for _ in range(200):
-        optimizer.zero_grad()
         sum(codec.loss(frames(16)[0]).values()).backward()
-        optimizer.step()
+        optimizer.step(0.004)
     images, places = frames(200)
     seen = codec.decode(codec.encode(images).mean).float()[:, 7, ::8]
     return float(((seen[..., 0] - seen[..., 1]).argmax(1) == places).float().mean())

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import dreamray
+from dreamray.core.optimiser import AdamW
 from dreamray.pipeline import forecasting
 from dreamray.training.sequence_fit import SequenceFit
 from dreamray.training.soap import Soap
@@ -126,12 +127,11 @@ def test_soap_takes_no_huge_step_when_its_directions_turn_into_those_of_dead_uni
     torch.manual_seed(0)
     weight, largest = torch.zeros(12, 12, requires_grad=True), 0.0
     optimizer = Soap([weight], 0.0)
-    optimizer.param_groups[0]["lr"] = 1.0
     for step in range(95):
         # Units wake up one after another, and one is silent just when the directions are renewed.
         weight.grad, before = torch.randn(12, 12) * (torch.arange(12) < 1 + step // 10), weight.detach().clone()
         weight.grad *= step % 30 != 29
-        optimizer.step()
+        optimizer.step(1.0)
         largest = max(largest, float((weight.detach() - before).abs().max()))
     assert largest < 5
 
@@ -140,14 +140,12 @@ def test_soap_beats_adam_on_a_badly_conditioned_regression():
     torch.manual_seed(0)
     inputs = (torch.randn(256, 12) * torch.logspace(0, -2, 12)) @ torch.linalg.qr(torch.randn(12, 12)).Q
     targets, losses = inputs @ torch.randn(12, 6), []
-    for make in (lambda weights: Soap(weights, 0.0), torch.optim.Adam):
+    for make in (Soap, AdamW):
         weight = torch.zeros(12, 6, requires_grad=True)
-        optimizer = make([weight])
+        optimizer = make([weight], 0.0)
         for update in range(150):
-            optimizer.param_groups[0]["lr"] = 0.05 * (1 - update / 150)
-            optimizer.zero_grad()
             (loss := (inputs @ weight - targets).square().mean()).backward()
-            optimizer.step()
+            optimizer.step(0.05 * (1 - update / 150))
         losses.append(loss.item())
     assert losses[0] < 0.8 * losses[1]
 

@@ -8,6 +8,7 @@ import pytest
 import dreamray
 from dreamray.models.dynamics.kinds import DYNAMICS
 from dreamray.pipeline.config import kinds_of
+from dreamray.platform.session import ray_session
 
 from helpers import BARELY, train_tiny
 
@@ -17,6 +18,13 @@ QUICK = {
     "rllib": {"steps": 16, "envs": 2, "options": {"train_batch_size_per_learner": 16, "minibatch_size": 16}},
     "ilqr": {"horizon": 2, "plans": 1, "iterations": 1},
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_ray():
+    """RLlib needs one even with no workers."""
+    with ray_session(cpus=2, address=None):
+        yield
 
 
 def reason_to_refuse(env, controller, arena):

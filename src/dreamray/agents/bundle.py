@@ -144,5 +144,5 @@ class Bundle(nn.Module):
         if not path.exists():
             raise InputError(f"there is no {path}; give an agent file, or a run folder that has finished a round")
         blueprint, tensors = _AGENT.read(path)
-        _AGENT.require_fit(path, lambda: cls(blueprint), under_prefix("weights", tensors))
-        return cls.restore(blueprint, tensors)
+        with _AGENT.building(path, tensors):
+            return cls.restore(blueprint, tensors)

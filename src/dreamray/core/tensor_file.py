@@ -1,22 +1,43 @@
 """The one container of agents, checkpoints and episode shards: safetensors with a versioned JSON header."""
 
+import contextlib
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import safetensors
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor, nn
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from dreamray.core.errors import InputError, describe, require_format
 from dreamray.core.files import write_atomically
 
 Header = TypeVar("Header", bound=BaseModel)
+
+# For what a model builds and does not store.
+_SPARE_NUMBERS = 2**25
+
+
+class _Allowance(TorchFunctionMode):
+    """Raises once more numbers are asked for. A trial on the meta device would cost a second of imports."""
+
+    def __init__(self, numbers: int) -> None:
+        super().__init__()
+        self._left = numbers
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if func in (torch.empty, torch.zeros, torch.ones):
+            without_memory: dict[str, Any] = {**(kwargs or {}), "device": "meta"}
+            self._left -= torch.empty(*args, **without_memory).numel()
+            if self._left < 0:
+                raise RuntimeError("out of allowance")
+        return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True)
@@ -58,12 +79,13 @@ class TensorFormat(Generic[Header]):
         except (OSError, KeyError, AttributeError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise self.damaged(path, describe(error)) from error
 
-    def require_fit(self, path: Path, build: Callable[[], nn.Module], weights: dict[str, Tensor]) -> None:
-        """Compares shapes before any memory is spent on what the header claims."""
+    @contextlib.contextmanager
+    def building(self, path: Path, tensors: dict[str, Tensor]) -> Iterator[None]:
+        """For making a model from the header and loading it. It may not ask for much more memory than the file has."""
         try:
-            with torch.device("meta"):
-                build().load_state_dict(weights, assign=True)
-        except (RuntimeError, OverflowError) as error:
+            with _Allowance(_SPARE_NUMBERS + 2 * sum(value.numel() for value in tensors.values())):
+                yield
+        except (RuntimeError, KeyError) as error:
             raise self.damaged(path, "its weights do not fit its header") from error
 
     def damaged(self, path: Path, reason: str) -> InputError:

@@ -1,8 +1,6 @@
 """A folder that every node of a cluster can reach: a local path, a shared mount or a URI."""
 
-import contextlib
 import json
-import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ from pyarrow import fs
 from pydantic import TypeAdapter, ValidationError
 
 from dreamray.core.errors import InputError, describe, require_format
+from dreamray.core.files import link_or_copy
 
 Record = TypeVar("Record")
 
@@ -65,24 +64,20 @@ class Storage:
 
     def upload(self, file: Path, name: str) -> None:
         """For a file that never changes, which is linked where that is possible."""
-        path = self._with_folder(name)
-        if not (self.local and _link(file, Path(path))):
+        if self.local:
+            link_or_copy(file, Path(self._with_folder(name)))
+        else:
             self.write(name, file.read_bytes())
 
     def download(self, name: str, file: Path) -> None:
         """As `upload`."""
         file.parent.mkdir(parents=True, exist_ok=True)
-        if not (self.local and _link(self.local / name, file)):
+        if self.local:
+            link_or_copy(self.local / name, file)
+        else:
             file.write_bytes(self.read(name))
 
     def _with_folder(self, name: str) -> str:
         path = f"{self.root}/{name}"
         self.filesystem.create_dir(path.rpartition("/")[0])
         return path
-
-
-def _link(source: Path, target: Path) -> bool:
-    with contextlib.suppress(OSError):
-        os.link(source, target)
-        return True
-    return False

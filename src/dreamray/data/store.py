@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,10 @@ from dreamray.core.files import link_or_copy
 from dreamray.core.settings import Settings
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat, checksum, under_prefix
+
+_SHARD_BYTES = 2**24
+# An episode costs about this much in memory beside its numbers.
+_EPISODE_BYTES = 1000
 
 
 class _ShardHeader(Settings):
@@ -41,6 +45,18 @@ _SHARD = TensorFormat("episode shard", 1, _ShardHeader, "restore it from a copy"
 
 def shard_path(folder: Path, number: int) -> Path:
     return folder / f"{number:08d}.safetensors"
+
+
+def in_shards(episodes: Iterable[Episode], spec: EnvSpec) -> Iterator[list[Episode]]:
+    """A shard costs a sync of the disk and a mapping, so it should not be small."""
+    shard, size, step_bytes = [], 0, spec.step_bytes
+    for episode in episodes:
+        shard.append(episode)
+        if (size := size + len(episode) * step_bytes + _EPISODE_BYTES) >= _SHARD_BYTES:
+            yield shard
+            shard, size = [], 0
+    if shard:
+        yield shard
 
 
 def write_shard(path: Path, spec: EnvSpec, episodes: Sequence[Episode]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
+from dreamray.core.optimiser import AdamW
 from dreamray.core.protocols import State, select_rows
 from dreamray.core.seeds import seeded
 from dreamray.models.config import DynamicsModelConfig, PluginConfig
@@ -81,12 +82,11 @@ def _check_training(model: DynamicsModel, codes: Tensor, actions: Tensor) -> Non
     padding = ~batch.seen.unsqueeze(2)
     other_padding = loss(codes + padding, dataclasses.replace(batch, reward=batch.reward + ~valid))
     _require_close(other_padding, loss(codes, batch), "padding must count for nothing")
-    before, optimizer = loss(codes, batch).item(), torch.optim.Adam(model.parameters(), 3e-3)
+    before, optimizer = loss(codes, batch).item(), AdamW(model.parameters())
     model.train()
     for _ in range(30):
-        optimizer.zero_grad()
         loss(codes, batch).backward()
-        optimizer.step()
+        optimizer.step(3e-3)
     model.eval()
     _require(loss(codes, batch).item() < before, "the loss must fall when it is trained on")
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dreamray.core.optimiser import AdamW
+
 _HEADS, _UNITS = 5, 64
 _UPDATES, _BATCH, _LEARNING_RATE = 400, 128, 5e-3
 # In units of the disagreement on the data itself. Far outside it, any more says nothing.
@@ -28,15 +30,13 @@ class Curiosity(nn.Module):
         )
         self.register_buffer("units", torch.stack([steps.mean(0), steps.var(0, correction=0).add(1e-2).sqrt()]))
         changes = changes / changes.square().mean(0).sqrt().clamp(min=1e-6)
-        optimizer = torch.optim.Adam(self.parameters(), fused=True)
+        optimizer = AdamW(self.parameters())
         with torch.enable_grad():
             for update in range(_UPDATES):
                 rows = torch.randint(len(steps), (_HEADS, _BATCH), generator=generator)
-                optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - update / _UPDATES)
-                optimizer.zero_grad()
                 functional.mse_loss(self._predict(steps[rows]), changes[rows]).backward()
-                optimizer.step()
-        self.requires_grad_(False).zero_grad()
+                optimizer.step(_LEARNING_RATE * (1 - update / _UPDATES))
+        self.requires_grad_(False)
         self._weight, self._usual = weight, max(1e-9, float(self._disagreement(steps).median()))
 
     def forward(self, steps: Tensor) -> Tensor:

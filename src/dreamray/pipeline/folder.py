@@ -11,7 +11,7 @@ from dreamray.agents.bundle import AGENT_FILE, Bundle
 from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
-from dreamray.core.tensor_file import TensorFormat, under_prefix
+from dreamray.core.tensor_file import TensorFormat
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.records import Progress, Result
 
@@ -79,7 +79,8 @@ class RunFolder:
 
     def read_checkpoint(self) -> tuple[Progress, dict[str, Tensor]]:
         progress, tensors = _CHECKPOINT.read(self.checkpoint)
-        _CHECKPOINT.require_fit(self.checkpoint, lambda: Bundle(progress.blueprint), under_prefix("weights", tensors))
+        with _CHECKPOINT.building(self.checkpoint, tensors):
+            Bundle.restore(progress.blueprint, tensors)
         return progress, tensors
 
     def write_checkpoint(self, progress: Progress, tensors: dict[str, Tensor]) -> None:

@@ -152,10 +152,9 @@ def load_forecaster(path: str | os.PathLike[str]) -> Forecaster:
     if not path.is_file():
         raise InputError(f"there is no file {path}; give one that Forecaster.save wrote")
     header, tensors = _MODEL.read(path)
-    _MODEL.require_fit(path, lambda: SequenceMachine(header.columns, header.config), tensors)
-    with torch.random.fork_rng(devices=[]):
+    with _MODEL.building(path, tensors), torch.random.fork_rng(devices=[]):
         machine = SequenceMachine(header.columns, header.config)
-    machine.load_state_dict(tensors)
+        machine.load_state_dict(tensors)
     return Forecaster(machine, header.history)
 
 

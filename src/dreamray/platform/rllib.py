@@ -21,6 +21,7 @@ from torch import Tensor
 from dreamray.agents.arenas import PerceivedWorld, arena
 from dreamray.agents.config import RllibConfig
 from dreamray.core.errors import InputError, RunError, describe
+from dreamray.core.optimiser import flat_moments, nested_moments
 from dreamray.core.protocols import World
 from dreamray.core.seeds import training_seed
 from dreamray.core.silence import silenced
@@ -32,7 +33,6 @@ from dreamray.platform import capacity
 from dreamray.platform.ray_workers import hide_gpus
 from dreamray.platform.rllib_config import algorithm_config
 from dreamray.training.learner import Metrics
-from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.workers import Shipment
 
 _MIN_ROWS_A_RUNNER = 8
@@ -235,7 +235,7 @@ def _state_of(learner: Any) -> dict[str, Tensor]:
     """As tensors, since RLlib's own checkpoints are pickles. SAC's temperature is only in its optimizer."""
     state = with_prefix("module", learner.module[DEFAULT_MODULE_ID].unwrapped().state_dict())
     for name, optimizer in learner.get_optimizers_for_module(DEFAULT_MODULE_ID):
-        state |= with_prefix(f"moments.{name}", moments_of(optimizer))
+        state |= with_prefix(f"moments.{name}", flat_moments(optimizer.state_dict()["state"]))
     if hasattr(learner, "curr_log_alpha"):
         state["log_alpha"] = learner.curr_log_alpha[DEFAULT_MODULE_ID]
     return {key: value.detach().to("cpu", copy=True) for key, value in state.items()}
@@ -245,7 +245,8 @@ def _state_of(learner: Any) -> dict[str, Tensor]:
 def _restore(learner: Any, state: dict[str, Tensor]) -> None:
     learner.module[DEFAULT_MODULE_ID].unwrapped().load_state_dict(under_prefix("module", state))
     for name, optimizer in learner.get_optimizers_for_module(DEFAULT_MODULE_ID):
-        load_moments(optimizer, under_prefix(f"moments.{name}", state))
+        moments = nested_moments(under_prefix(f"moments.{name}", state))
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
     if "log_alpha" in state:
         learner.curr_log_alpha[DEFAULT_MODULE_ID].copy_(state["log_alpha"])
 

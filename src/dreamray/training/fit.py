@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from dreamray.agents.bundle import Bundle
 from dreamray.core.devices import moved
 from dreamray.core.errors import RunError
+from dreamray.core.optimiser import AdamW, Optimiser
 from dreamray.core.seeds import derive_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
-from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.soap import Soap
 from dreamray.training.state_table import StateTable
 from dreamray.training.workers import Shipment, Workers
@@ -31,10 +31,7 @@ _WARM_UP_UPDATES = 50
 _HELD_OUT_BATCHES = 2
 _MAX_GRADIENT_NORM = 5.0
 _GRADIENT = "gradient of the"
-_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
-    "soap": Soap,
-}
+_OPTIMIZERS: dict[str, Callable[..., Optimiser]] = {"adamw": partial(AdamW, memory=0.99), "soap": Soap}
 
 # Draws a batch, as the arguments of the model's `loss`. The flag says that the sampler's episodes are held out.
 Draw = Callable[[Sampler, bool, np.random.Generator], tuple[Any, ...]]
@@ -72,19 +69,17 @@ class _Block:
         model.load_state_dict(self.weights)
         parameters, on_gpu = list(model.parameters()), device.type == "cuda"
         optimizer = _OPTIMIZERS[self.optimizer](parameters, weight_decay=self.weight_decay)
-        load_moments(optimizer, self.moments)
+        optimizer.load(self.moments)
 
         def loss(batch: tuple[Any, ...]) -> dict[str, Tensor]:
             with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu and self.mixed_precision):
                 return model.loss(*batch)
 
         def update(batch: tuple[Any, ...], rate: float) -> dict[str, Tensor]:
-            optimizer.param_groups[0]["lr"] = rate
             terms = loss(batch)
-            optimizer.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             norm = nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM, foreach=True)
-            optimizer.step()
+            optimizer.step(rate)
             return {name: value.detach() for name, value in terms.items()} | {_GRADIENT: norm}
 
         batches, held_out = moved((self.batches, self.held_out), device)
@@ -99,7 +94,7 @@ class _Block:
             with torch.no_grad():
                 held_out_terms = _by_name(list(map(loss, held_out)))
         guesses = [guess.cpu() for batch in batches + held_out for guess in batch[2:]]
-        return _Updated(moved(model.state_dict(), "cpu"), moments_of(optimizer), terms, held_out_terms, guesses)
+        return _Updated(moved(model.state_dict(), "cpu"), optimizer.save(), terms, held_out_terms, guesses)
 
 
 @dataclass

@@ -1,20 +1,22 @@
 """Playing real episodes on the workers within a step allowance: collecting, selecting and scoring."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dreamray.data.store import EpisodeStore
+from dreamray.core.episode import Episode
+from dreamray.data.store import EpisodeStore, in_shards
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.real import WHOLE, Bounds
 from dreamray.training.learner import Metrics
 from dreamray.training.score import Score
-from dreamray.training.tasks import RealTask
+from dreamray.training.tasks import Played, RealTask
 from dreamray.training.workers import Workers
 
 # A wave is at least this many tasks where it can be, and grows with the stage so as to fill many workers.
@@ -76,12 +78,12 @@ class Play:
         record, batch = self.store is not None, self.env.batch
         task = partial(RealTask, allowance=left, random_share=self.random_share, record=record, bounds=self.bounds)
         tasks = [task(seeds[first : first + batch]) for first in range(0, len(seeds), batch)]
-        for result in self.workers.map(tasks):
-            if self.store is not None:
-                self.store.add(result.episodes)
-            self.real_steps += result.steps
-            self._returns += [math.nan if o.ending == "cut" else o.total_reward for o in result.outcomes]
-            self._successes += [o.success for o in result.outcomes if o.ending != "cut" and o.success is not None]
+        results = map(self._count, self.workers.map(tasks))
+        if self.store is None:
+            list(results)
+        else:
+            for shard in in_shards(chain.from_iterable(results), self.store.spec):
+                self.store.add(shard)
         self._raise_total()
         score = self.score()
         return {"return": score.return_mean} if score else {}
@@ -101,6 +103,12 @@ class Play:
     def load(self, saved: dict[str, Tensor]) -> None:
         (self.real_steps, total), self._returns = saved["steps"].tolist(), saved["returns"].tolist()
         self.total, self._successes = max(self.total, total), saved["successes"].tolist()
+
+    def _count(self, played: Played) -> Sequence[Episode]:
+        self.real_steps += played.steps
+        self._returns += [math.nan if o.ending == "cut" else o.total_reward for o in played.outcomes]
+        self._successes += [o.success for o in played.outcomes if o.ending != "cut" and o.success is not None]
+        return played.episodes
 
     def _wave_size(self) -> int:
         length = self.real_steps / len(self._returns) if self._returns else self._longest

@@ -12,9 +12,9 @@ from dreamray.agents.config import ActorCriticConfig
 from dreamray.agents.rehearsal import Rehearsal
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.core.devices import moved
+from dreamray.core.optimiser import AdamW
 from dreamray.envs.pool import EnvPool
 from dreamray.training.learner import Metrics
-from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.workers import Shipment
 
 _CLIP = 0.2
@@ -53,12 +53,11 @@ class PolicyGradientTask:
         with torch.random.fork_rng(devices=[]):
             network = ActorCritic(bundle, config).to(bundle.device)
         network.load_state_dict(self.weights)
-        optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
-        load_moments(optimizer, self.moments)
+        optimizer = AdamW(network.parameters(), memory=0.99)
+        optimizer.load(self.moments)
         dream = shipment.dream(horizon=min(config.horizon, int(bundle.episode_steps)))
         rehearsal, steps = Rehearsal(bundle, dream, network, config.rows), 0
         for rate in self.rates:
-            optimizer.param_groups[0]["lr"] = rate
             played = rollout(rehearsal, rehearsal, rng.integers(2**62, size=config.rows).tolist(), cuda_graph=False)
             steps += played.steps
             samples = _samples(rehearsal, network, config)
@@ -66,9 +65,10 @@ class PolicyGradientTask:
                 order = torch.from_numpy(rng.permutation(len(samples.weight))).to(bundle.device)
                 for chosen in order.chunk(config.minibatches):
                     batch = _Samples(*(part.index_select(0, chosen) for part in samples))
-                    terms = _update(network, optimizer, batch, config.entropy)
+                    terms = _find_gradients(network, batch, config.entropy)
+                    optimizer.step(rate)
         metrics = {"return": float(played.returns.mean())} | {name: float(value) for name, value in terms.items()}
-        return Improved(moved(dict(network.state_dict()), "cpu"), moments_of(optimizer), steps, metrics)
+        return Improved(moved(dict(network.state_dict()), "cpu"), optimizer.save(), steps, metrics)
 
 
 def advantages(rewards: Tensor, carries: Tensor, values: Tensor, valid: Tensor, trace_decay: float) -> Tensor:
@@ -101,15 +101,11 @@ def _samples(dreamed: Rehearsal, network: ActorCritic, config: ActorCriticConfig
 
 
 @torch.enable_grad()
-def _update(
-    network: ActorCritic, optimizer: torch.optim.Optimizer, batch: _Samples, entropy_weight: float
-) -> dict[str, Tensor]:
+def _find_gradients(network: ActorCritic, batch: _Samples, entropy_weight: float) -> dict[str, Tensor]:
     log_chance, freedom = network.judge(network.actor(batch.inputs) + batch.habits, batch.draws)
     ratio = (log_chance - batch.log_chance).clamp(max=5).exp()
     gain = torch.minimum(ratio * batch.advantage, ratio.clamp(1 - _CLIP, 1 + _CLIP) * batch.advantage)
     error = (network.critic(batch.inputs).squeeze(1) - batch.target).square()
-    optimizer.zero_grad()
     ((error - gain - entropy_weight * freedom) * batch.weight).mean().backward()
     nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
-    optimizer.step()
     return {"entropy": freedom.detach().mean(), "critic": error.detach().mean()}

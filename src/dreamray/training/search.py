@@ -1,7 +1,5 @@
 """CMA-ES behind ask and tell: seeded, independent of BLAS threads, and restored without a pickle."""
 
-import warnings
-
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
@@ -9,10 +7,6 @@ from torch import Tensor
 
 from dreamray.agents.config import CmaConfig
 from dreamray.core.errors import RunError
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # cma warns when matplotlib is missing
-    import cma
 
 
 class Search:
@@ -58,6 +52,8 @@ class Search:
             self._restart(saved["mean"].numpy())
 
     def _restart(self, start: np.ndarray) -> None:
+        import cma  # here, since it takes a second
+
         self._start = start.astype(np.float64)
         self._told: list[np.ndarray] = []
         rng = np.random.default_rng(self._seed)

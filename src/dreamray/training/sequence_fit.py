@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from dreamray.core.errors import RunError
+from dreamray.core.optimiser import AdamW, Optimiser
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.codecs.vector import spread
 from dreamray.models.machine.protocol import Recall, masked_mse, training_pass
 from dreamray.models.machine.sequences import Channels, SequenceMachine, decoding_loss, known_lengths, known_steps
 from dreamray.training.learner import Metrics
-from dreamray.training.moments import load_moments, moments_of
 from dreamray.training.soap import Soap
 
 _WARM_UP_SHARE = 0.04
@@ -65,10 +65,10 @@ class SequenceFit:
         }
         self._model = nn.ModuleList([machine, *self._recall.values()])
         self._parameters = list(self._model.parameters())
-        self._optimizer: torch.optim.Optimizer = (
+        self._optimizer: Optimiser = (
             Soap(self._parameters, config.weight_decay, sample_every=1, renew_every=20)
             if config.optimizer == "soap"
-            else torch.optim.AdamW(self._parameters, weight_decay=config.weight_decay, fused=True)
+            else AdamW(self._parameters, config.weight_decay)
         )
         self._best_loss, self._best = math.inf, copy.deepcopy(machine.state_dict())
 
@@ -97,15 +97,13 @@ class SequenceFit:
         self._model.train()
         for number, batch in enumerate(batches):
             progress = (self.done + (number + 0.5) / len(batches)) / self.total
-            self._optimizer.param_groups[0]["lr"] = config.learning_rate * self._rate(progress)
             terms = self._losses(data, batch, self._rollout_steps(progress))
             if not terms["loss"].isfinite():
                 raise RunError(f"the loss is {terms['loss']} in epoch {self.done + 1}; lower learning_rate")
-            self._optimizer.zero_grad()
             terms["loss"].backward()
             if config.gradient_limit:
                 nn.utils.clip_grad_norm_(self._parameters, config.gradient_limit, foreach=True)
-            self._optimizer.step()
+            self._optimizer.step(config.learning_rate * self._rate(progress))
             for name, value in terms.items():
                 metrics[name] += value.item() / len(batches)
         self._model.eval()
@@ -118,7 +116,7 @@ class SequenceFit:
             **{f"table.{number}": data.table for number, data in enumerate(self._sets)},
             **with_prefix("model", self._model.state_dict()),
             **with_prefix("best", self._best),
-            **with_prefix("moments", moments_of(self._optimizer)),
+            **with_prefix("moments", self._optimizer.save()),
         }
 
     def load(self, saved: dict[str, Tensor]) -> None:
@@ -127,7 +125,7 @@ class SequenceFit:
             data.table.copy_(saved[f"table.{number}"])
         self._model.load_state_dict(under_prefix("model", saved))
         self._best = copy.deepcopy(under_prefix("best", saved))
-        load_moments(self._optimizer, under_prefix("moments", saved))
+        self._optimizer.load(under_prefix("moments", saved))
 
     @property
     def _sets(self) -> list[_Sequences]:

@@ -1,10 +1,11 @@
 """SOAP (Vyas et al., 2024): Adam, run in the eigenvectors of each weight matrix's gradient covariances."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
+
+from dreamray.core.optimiser import Optimiser
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
 _FIRST_UPDATES = 3
@@ -12,24 +13,20 @@ _FIRST_UPDATES = 3
 _LONGEST_SIDE = 400
 
 
-class Soap(torch.optim.Optimizer):
+class Soap(Optimiser):
     """Small models need several times fewer updates with it than with Adam."""
 
     def __init__(
         self, parameters: Iterable[Tensor], weight_decay: float, sample_every: int = 3, renew_every: int = 30
     ) -> None:
         """Covariances and their eigenvectors are updated every so many steps. Small models gain from doing it often."""
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        super().__init__(parameters, weight_decay)
         self._intervals = sample_every, renew_every
 
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        [group] = self.param_groups
-        for weight in group["params"]:
-            if weight.grad is not None:
-                gradient = weight.grad.flatten(1) if weight.ndim > 1 else weight.grad
-                direction = _direction(gradient, self.state[weight], *self._intervals).view_as(weight)
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction, alpha=group["lr"])
+    def _update(self, weights: list[Tensor], gradients: list[Tensor], states: list[dict], rate: float) -> None:
+        for weight, gradient, state in zip(weights, gradients, states, strict=True):
+            direction = _direction(gradient.flatten(1) if weight.ndim > 1 else gradient, state, *self._intervals)
+            weight.mul_(1 - rate * self._weight_decay).sub_(direction.view_as(weight), alpha=rate)
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor], sample_every: int, renew_every: int) -> Tensor:

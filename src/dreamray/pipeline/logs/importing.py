@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,12 @@ import gymnasium as gym
 import numpy as np
 from pydantic import ValidationError
 
-from dreamray.core.episode import Episode
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.files import new_folder
 from dreamray.core.spaces import EnvSpec
 from dreamray.data.logs.columns import Columns
 from dreamray.data.logs.options import LogOptions
-from dreamray.data.store import shard_path, write_shard
+from dreamray.data.store import in_shards, shard_path, write_shard
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.spaces import describe_spaces, to_space
 from dreamray.pipeline.logs.flat import FlatLogs
@@ -27,9 +26,6 @@ from dreamray.pipeline.resolve import inspect_env
 from dreamray.pipeline.sources import env_settings
 from dreamray.pipeline.wording import aligned, treatments
 
-_SHARD_BYTES = 2**24
-# An episode costs about this much in memory beside its numbers.
-_EPISODE_BYTES = 1000
 _NAMES_SHOWN = 8
 
 Place = str | os.PathLike[str]
@@ -106,7 +102,7 @@ def _write(source: FlatLogs | MinariLogs, config: EnvConfig, observation: Any, a
     observation, action = source.spaces(observation, action)
     spec = describe_spaces(observation, action, config)
     imported = Imported(folder, spec, source.columns)
-    for number, shard in enumerate(_shards(source.episodes(spec), spec.step_bytes)):
+    for number, shard in enumerate(in_shards(itertools.chain.from_iterable(source.episodes(spec)), spec)):
         write_shard(shard_path(folder, number), spec, shard)
         imported.steps += sum(map(len, shard))
         imported.endings.update(episode.ending for episode in shard)
@@ -131,17 +127,6 @@ def _parse(options: dict[str, Any]) -> LogOptions:
             else did_you_mean(name, LogOptions.model_fields, "unknown")
         )
         raise InputError(f"--{name.replace('_', '-')} cannot be {problem['input']!r:.80}: {cause}") from error
-
-
-def _shards(parts: Iterator[list[Episode]], step_bytes: int) -> Iterator[list[Episode]]:
-    shard, size = [], 0
-    for episode in itertools.chain.from_iterable(parts):
-        shard.append(episode)
-        if (size := size + len(episode) * step_bytes + _EPISODE_BYTES) >= _SHARD_BYTES:
-            yield shard
-            shard, size = [], 0
-    if shard:
-        yield shard
 
 
 def _listed(names: list[str]) -> str:
