@@ -1,8 +1,10 @@
 """Curiosity, habits, fine-tuning and expectation."""
 
+import itertools
 import json
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -20,7 +22,7 @@ from dreamray.pipeline.resolve import inspect_env
 from dreamray.training.finetune import Finetuning
 
 from helpers import BARELY, SWITCHBOARD, TINY, play, random_bundle, toy, train_tiny
-from toy_envs import Counting
+from toy_envs import Counting, Puck
 
 
 def test_heads_disagree_on_what_is_new_and_not_on_noise():
@@ -51,6 +53,17 @@ def test_with_no_reward_at_all_curiosity_goes_farther_than_random_play(tmp_path)
     )
     reach = [np.abs(episode.obs["obs"]).max() for episode in EpisodeStore.open(run)]
     assert min(reach[-4:]) > max(reach[:-4])
+
+
+def test_the_curious_controller_goes_on_once_there_is_a_reward(tmp_path):
+    steps = itertools.count()
+
+    def make():
+        return gym.wrappers.TransformReward(Puck(), lambda _: float(next(steps) > 500))
+
+    run = train_tiny(make, tmp_path, "collect.later_steps=400")
+    progress = RunFolder(run.folder).read_checkpoint()[0]
+    assert (progress.aimless_rounds, progress.counts["controller"]) == (1, 12 + 6)
 
 
 def test_a_habit_plays_what_was_played_before_c_has_learned_anything(tmp_path):

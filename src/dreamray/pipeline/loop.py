@@ -137,9 +137,8 @@ class CoTraining:
         is_aimless = curiosity is not None and self._config.dream.curiosity == "auto"
         if is_aimless:
             state.display.say(f"round {self._round}: the data has no reward signal yet, so C seeks what M is unsure of")
-        # A habit has taken over what the last controller knew, and a new aim makes its critic worthless.
-        has_new_aim = progress.aimless_rounds == self._round - 1 and not is_aimless
-        afresh = self._config.dynamics.habit_weight or has_new_aim or progress.restarts
+        # A habit has taken over what the last controller knew. A curious one goes on, since it has found the reward.
+        afresh = self._config.dynamics.habit_weight or progress.restarts
         if afresh:
             self._bundle.controller.weights.zero_()
         with stage.open({} if afresh else under_prefix(kind, state.carried), curiosity) as (learner, guard):
