@@ -6,13 +6,14 @@ is the peak of the largest process. Words choose rows by name. Needs the minari 
 
 import argparse
 import contextlib
+import functools
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 CRANE = f"{HERE / 'crane.py'}:make"
 BRIEF = "rounds=1 report=false evaluation.checks=0 evaluation.episodes=4 evaluation.selection_episodes=4"
 BRIEF += " dynamics.updates=100 controller.actor_critic.iterations=10 controller.cma.generations=3"
-BRIEF += " controller.rllib.steps=8192 dream.horizon=20"
+BRIEF += " controller.rllib.steps=8192 controller.ilqr.horizon=10 dream.horizon=20"
 
 # For Python rows and limits. `setup` is not timed, and `n` is the input's size.
 PREAMBLE = f"""
@@ -70,6 +71,7 @@ class Row:
     call: str | None = None
     setup: str = ""
     imports: str = "torch"  # that the command cannot do without
+    on_ray: bool = False  # then the limit includes starting one
 
 
 def rows() -> Iterator[Row]:
@@ -82,8 +84,8 @@ def rows() -> Iterator[Row]:
 
 
 def training_rows() -> Iterator[Row]:
-    growing = {"actor_critic": "rows={n}", "cma": "population={n}", "rllib": "envs={n}", "ilqr": "horizon={n}"}
-    sizes = {"actor_critic": (32, 2560), "cma": (8, 320), "rllib": (16, 640), "ilqr": (5, 200)}
+    growing = {"actor_critic": "rows={n}", "cma": "population={n}", "rllib": "envs={n}", "ilqr": "plans={n}"}
+    sizes = {"actor_critic": (32, 2560), "cma": (8, 320), "rllib": (16, 640), "ilqr": (1, 30)}
     for dynamics, controller, workers in itertools.product(["mdn_rnn", "world_machine", "e2c"], growing, (0, 2)):
         words = f"{CRANE} {BRIEF} dynamics.kind={dynamics} controller.kind={controller} workers={workers}"
         yield Row(
@@ -91,9 +93,10 @@ def training_rows() -> Iterator[Row]:
             sizes[controller],
             growing[controller].partition("=")[0],
             "env and products",
-            WORK_OF_RUN + "start_ray()" * bool(workers),
+            WORK_OF_RUN,
             f"train {words} collect.steps=500 controller.{growing[controller]} --out out",
-            imports="torch, ray.rllib.algorithms.ppo" if controller == "rllib" else "torch",
+            imports={"rllib": "torch, ray.rllib.algorithms.ppo", "cma": "torch, cma"}.get(controller, "torch"),
+            on_ray=bool(workers),
         )
     words = f"{CRANE} {BRIEF} workers=0"
     growth = {
@@ -110,17 +113,18 @@ def training_rows() -> Iterator[Row]:
     yield Row("train on logs", (1000, 1_000_000), "rows", "products", WORK_OF_RUN, command)
     call = f"dreamray.check({CRANE!r}, 'workers=0')"
     yield Row("check", (1,), "", "the env", "play(1000)", f"check {CRANE} workers=0", call)
-    call, limit = "dreamray.sweep('sweep-{n}.toml', out='out', quiet=True)", "start_ray(); play({n} * 5200)"
+    call, limit = "dreamray.sweep('sweep-{n}.toml', out='out', quiet=True)", "play({n} * 5200)"
     yield Row(
         "sweep",
-        (2, 40),
+        (2, 20),
         "trials",
         "Ray and the env",
         limit,
         "sweep sweep-{n}.toml --out out",
         imports="torch, ray.tune",
+        on_ray=True,
     )
-    yield Row("sweep", (2,), "trials", "Ray and the env", limit, call=call, setup="import torch, ray.tune")
+    yield Row("sweep", (2,), "trials", "Ray and the env", limit, call=call, imports="torch, ray.tune", on_ray=True)
 
 
 def data_rows() -> Iterator[Row]:
@@ -147,7 +151,7 @@ def agent_rows() -> Iterator[Row]:
         limit, call = f"play({{n}} * 50, {pixels})", f"dreamray.evaluate('{run}', {{n}}, quiet=True)"
         yield Row(f"eval {run}", (10, 1000), "episodes", "the env", limit, f"eval {run} --episodes {{n}}", call)
         command = f"eval {run} --episodes {{n}} --workers 2"
-        yield Row(f"eval {run} on Ray", (10, 1000), "episodes", "Ray and the env", f"start_ray(); {limit}", command)
+        yield Row(f"eval {run} on Ray", (10, 1000), "episodes", "Ray and the env", limit, command, on_ray=True)
         limit = f"import safetensors.torch; safetensors.torch.load_file('{run}/agent.safetensors')"
         yield Row(f"load {run}", (1,), "", "safetensors", limit, call=f"dreamray.load('{run}')")
         setup = f"{first}; agent = dreamray.load('{run}'); graph = Graph('{run}.onnx', obs)"
@@ -164,7 +168,7 @@ def agent_rows() -> Iterator[Row]:
         )
         command, call = f"export {run} --onnx out", f"dreamray.export_onnx('{run}', 'out')"
         yield Row(f"export {run} to ONNX", (1,), "", "exporting one layer", limit, command, call)
-        limit, imports = "import io, matplotlib.figure as f\n" + CHARTS, "torch"
+        limit = "import io, matplotlib.figure as f\n" + CHARTS
         yield Row(f"report {run}", (1,), "", "eight empty charts", limit, f"report {run}", f"dreamray.report('{run}')")
         yield Row(
             f"play {run}",
@@ -173,7 +177,7 @@ def agent_rows() -> Iterator[Row]:
             "its imports",
             "pass",
             f"play {run} --no-browser",
-            imports=f"{imports}, aiohttp.web",
+            imports="torch, aiohttp.web",
         )
     call = "dreamray.check_dynamics(MdnRnn, MdnRnnConfig())"
     setup = "from dreamray.models.dynamics.mdn_rnn import MdnRnn, MdnRnnConfig"
@@ -217,7 +221,7 @@ def prepare() -> None:
     }.items():
         dreamray.train(CRANE, *BRIEF.split(), *words, workers=0, out=run, quiet=True)
         dreamray.export_onnx(run, f"{run}.onnx")
-    for trials in (2, 40):
+    for trials in (2, 20):
         settings = "\n".join(word.replace("=", " = ") for word in BRIEF.split())
         grid = f"[grid]\ndream.temperature = {np.linspace(0.5, 1.5, trials).tolist()}"
         Path(f"sweep-{trials}.toml").write_text(f"source = '{CRANE}'\n[settings]\n{settings}\n{grid}\n")
@@ -245,22 +249,39 @@ def time_code(setup: str, code: str) -> tuple[float, float]:
     return float(seconds), megabytes
 
 
-def measure(row: Row, size: int, as_command: bool) -> str:
+@functools.cache
+def time_start(imports: str, with_ray: bool) -> float:
+    return run(["-c", f"{PREAMBLE}\nimport {imports}\n{'start_ray()' * with_ray}"])[0]
+
+
+def measure(row: Row, size: int, as_command: bool) -> tuple[float, float, float]:
+    """Seconds, megabytes and the limit's seconds."""
+
     def sized(text: str | None) -> str:
         return (text or "").replace("{n}", str(size)).replace("{{", "{").replace("}}", "}")
 
     subprocess.run(["rm", "-rf", "out"], check=True)
     if as_command:
         seconds, megabytes, _ = run(["-m", "dreamray", *sized(row.command).split()])
-        limit = run(["-c", f"{PREAMBLE}\nimport {row.imports}\n{sized(row.limit)}"])[0]
+        limit = time_start(row.imports, row.on_ray) + time_code(f"import {row.imports}", sized(row.limit))[0]
     else:
         name = sized(row.call).removeprefix("dreamray.").partition("(")[0]
         loaded = f"import dreamray, {row.imports}; getattr(dreamray, {name!r}, None)\n{sized(row.setup)}"
         setup = "" if row.name == "import dreamray" else loaded
         seconds, megabytes = time_code(setup, sized(row.call))
-        limit = time_code(setup, sized(row.limit))[0]
-    cells = [row.name, "command" if as_command else "Python", f"{size:,} {row.unit}" * bool(row.unit)]
-    cells += [f"{seconds:.3g}", f"{megabytes:,.0f}", row.limit_name, f"{limit:.3g}", f"{seconds / limit:.1f}"]
+        limit = time_code(setup, "start_ray()\n" * row.on_ray + sized(row.limit))[0]
+    return seconds, megabytes, limit
+
+
+def line(row: Row, as_command: bool) -> str:
+    seconds, megabytes, limits = zip(*(measure(row, size, as_command) for size in row.sizes), strict=True)
+    ratios = [own / limit for own, limit in zip(seconds, limits, strict=True)]
+
+    def each(values: Sequence[float], form: str) -> str:
+        return " / ".join(format(value, form) for value in values)
+
+    cells = [row.name, "command" if as_command else "Python", f"{each(row.sizes, ',')} {row.unit}" * bool(row.unit)]
+    cells += [each(seconds, ".3g"), each(megabytes, ",.0f"), row.limit_name, each(limits, ".2g"), each(ratios, ".1f")]
     return f"| {' | '.join(cells)} |"
 
 
@@ -272,15 +293,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.inputs or Path(scratch)).mkdir(exist_ok=True)
         with contextlib.chdir(folder):
-            if not Path("sweep-40.toml").exists():
+            if not Path("sweep-20.toml").exists():
                 # A child's peak memory starts at its parent's, so this process stays small.
                 run(["-c", f"{PREAMBLE}\nimport everything; everything.prepare()"])
-            print("| Feature | Through | Input | Seconds | MB | Limit | Its seconds | Ratio |\n" + "|---" * 8 + "|")
+            print("| Feature | Through | Inputs | Seconds | MB | Limit | Its seconds | Ratio |\n" + "|---" * 8 + "|")
             for row in rows():
                 if any(row.name.startswith(word) for word in arguments.words or [""]):
-                    ways = [True] * bool(row.command) + [False] * bool(row.call)
-                    for as_command, size in itertools.product(ways, row.sizes):
-                        print(measure(row, size, as_command), flush=True)
+                    for as_command in [True] * bool(row.command) + [False] * bool(row.call):
+                        print(line(row, as_command), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ from hypothesis import strategies as st
 
 from dreamray import InputError
 from dreamray.core.episode import Episode
+from dreamray.core.spaces import DiscreteSpec
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 
 from helpers import vector_spec
 
+SPEC = vector_spec(1, DiscreteSpec(n=1))
 shapes = st.tuples(st.integers(1, 12), st.sampled_from(["terminated", "truncated", "cut"]), st.booleans())
 
 
@@ -22,11 +24,11 @@ def numbered(number, length, ending="terminated", has_last_obs=True):
 @given(st.lists(shapes, min_size=1, max_size=6), st.integers(1, 9))
 def test_windows_of_a_reopened_store_are_aligned_and_stay_in_one_episode(tmp_path_factory, episodes, steps):
     folder = tmp_path_factory.mktemp("store")
-    store = EpisodeStore(folder, vector_spec(1))
+    store = EpisodeStore(folder, SPEC)
     made = [numbered(number, *shape) for number, shape in enumerate(episodes)]
     for first in range(0, len(made), 4):
         store.add(made[first : first + 4])
-    batch = Sampler(EpisodeStore(folder, vector_spec(1)).episodes).sample(16, steps, np.random.default_rng(0))
+    batch = Sampler(EpisodeStore(folder, SPEC).episodes).sample(16, steps, np.random.default_rng(0))
     for row, (number, first) in enumerate(batch.origin.tolist()):
         length, ending, has_last_obs = episodes[number]
         for index in range(steps):
@@ -60,10 +62,10 @@ def test_held_out_episodes_are_never_trained_on():
 
 
 def test_a_missing_shard_is_named_and_nothing_is_deleted(tmp_path):
-    store = EpisodeStore(tmp_path, vector_spec(1))
+    store = EpisodeStore(tmp_path, SPEC)
     for number in range(4):
         store.add([numbered(number, 2)])
     (tmp_path / "00000001.safetensors").unlink()
     with pytest.raises(InputError, match="00000001"):
-        EpisodeStore(tmp_path, vector_spec(1), keep_shards=2)
+        EpisodeStore(tmp_path, SPEC, keep_shards=2)
     assert len(list(tmp_path.iterdir())) == 3

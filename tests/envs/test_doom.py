@@ -36,7 +36,7 @@ def test_held_actions_equal_the_unmodified_env(tmp_path, monkeypatch, limit):
                 total, tics = total + reward, tics + 1
             assert (outcome.total_reward, outcome.real_steps) == (total, tics)
             assert episode.ending == ("truncated" if truncated else "terminated")
-            assert not episode.has_last_obs
+            assert episode.has_last_obs == episode.obs["screen"][-1].any() == truncated
 
 
 def test_steps_are_counted_where_winning_ends_the_map():

@@ -105,5 +105,5 @@ def test_it_swings_a_pendulum_up_from_few_real_steps(tmp_path):
 
 def test_it_is_the_default_and_refuses_the_real_arena(tmp_path):
     assert 'kind = "actor_critic"' in (train_tiny(toy("Counting"), tmp_path / "a").folder / "config.toml").read_text()
-    with pytest.raises(dreamray.InputError, match=r"controller\.arena cannot be 'real'"):
+    with pytest.raises(dreamray.InputError, match="has no real arena"):
         train_tiny(toy("Counting"), tmp_path / "b", KIND, "controller.arena=real")

@@ -300,7 +300,7 @@ def test_every_step_arrives_once_however_the_file_is_cut_up(tmp_path_factory, le
 
 def test_memory_does_not_grow_with_the_logs(monkeypatch):
     monkeypatch.setattr(arrays, "_BLOCK_BYTES", 2**16)
-    monkeypatch.setattr("dreamray.pipeline.logs.importing._SHARD_BYTES", 2**17)
+    monkeypatch.setattr("dreamray.data.store._SHARD_BYTES", 2**17)
     peaks = []
     for rows in (5000, 50_000):
         ends = np.arange(rows) % 100 == 99
