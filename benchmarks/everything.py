@@ -163,10 +163,8 @@ def agent_rows() -> Iterator[Row]:
         setup = setup.replace(f"make_dream('{run}')", f"make_dream_vec('{run}', {{n}})")
         call, limit = "for _ in range(50): dream.step(action)", f"play({{n}} * 50, {pixels})"
         yield Row(f"make_dream_vec {run}", (16, 2560), "envs", "the env", limit, call=call, setup=setup)
-        limit = (
-            "import torch; torch.onnx.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),), 'out', verbose=False)"
-        )
-        command, call = f"export {run} --onnx out", f"dreamray.export_onnx('{run}', 'out')"
+        limit = "torch.onnx.export(torch.nn.Linear(2, 2).eval(), (torch.ones(1, 2),), 'one.onnx', verbose=False)"
+        command, call = f"export {run} --onnx out.onnx", f"dreamray.export_onnx('{run}', 'out.onnx')"
         yield Row(f"export {run} to ONNX", (1,), "", "exporting one layer", limit, command, call)
         limit = "import io, matplotlib.figure as f\n" + CHARTS
         yield Row(f"report {run}", (1,), "", "eight empty charts", limit, f"report {run}", f"dreamray.report('{run}')")

@@ -10,7 +10,7 @@ from dreamray.agents.bundle import Bundle
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
 from dreamray.core.spaces import SpaceSpec
-from dreamray.envs.dream import Dream
+from dreamray.envs.dream import Dream, LockstepDream
 from dreamray.envs.gym_world import WorldEnv, WorldVectorEnv, WorldView
 from dreamray.envs.observations import Observations, as_rgb
 from dreamray.envs.spaces import to_space
@@ -26,7 +26,8 @@ def make_dream(
     `observation` is the controller's features, or `"decoded"` for the real env's own space. `temperature`
     defaults to the one the agent was trained at. An env with images also renders them.
     """
-    return WorldEnv(*_parts(run, observation, temperature))
+    dream, view, action = _parts(run, observation, temperature)
+    return WorldEnv(LockstepDream(dream), view, action)
 
 
 def make_dream_vec(

@@ -1,5 +1,6 @@
 """A round's fits of V and of M, with their pictures."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -36,13 +37,14 @@ class ModelStages:
         bundle, joint = self._bundle, self._progress.config.dynamics.joint
         first = self._progress.round == 1 or self._progress.restarts
         self._progress.fitted_shards = len(self._store.shards)
+        codes = functools.cache(self.encode)
         if not self._state.resumes_a_learner:  # a joint fit has changed the codes since
             if self._progress.restarts:
                 with seeded(seed):
                     bundle.dynamics.load_state_dict(Bundle(bundle.blueprint).dynamics.state_dict())
                 self._state.carried.pop("dynamics.table", None)
-            prepare_dynamics(bundle, self.encode(), first, seed)
-        store, supervision = (self._seen(), self._supervision()) if joint else (self.encode(), None)
+            prepare_dynamics(bundle, codes(), first, seed)
+        store, supervision = (self._seen(), self._supervision()) if joint else (codes(), None)
         self._fit(dynamics_fit(bundle, store, self._crew.fitter, first, seed, supervision))
         if joint:
             prepare_dynamics(bundle, self.encode(), False, seed)
