@@ -41,7 +41,8 @@ class _Population(PopulationBasedTraining):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Tune goes on when a round's last trial reports. If that one ends instead, the rest would wait for ever."""
         chosen = super().choose_trial_to_run(tune_controller)
-        if chosen is None and {trial.status for trial in tune_controller.get_live_trials()} == {"PAUSED"}:
+        statuses = {trial.status for trial in tune_controller.get_trials() if not trial.is_finished()}
+        if chosen is None and statuses == {"PAUSED"}:
             self._next_perturbation_sync += self._perturbation_interval
             return super().choose_trial_to_run(tune_controller)
         return chosen

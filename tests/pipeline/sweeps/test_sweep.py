@@ -134,9 +134,9 @@ def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
 
 @pytest.mark.slow
 def test_pbt_goes_on_when_the_last_trial_of_a_round_ends(tmp_path, one_ray):
-    text = "scheduler = 'pbt'\n[grid]\ntarget_return = [1e9, 2e9, 3e9, 0]"
-    sweep(tmp_path, text, "rounds=2")
-    assert all(record["result"] for record in records(tmp_path / "out"))
+    text = "scheduler = 'pbt'\n[grid]\ndynamics.learning_rate = [0.004, 0.005, 1e30]"
+    with pytest.raises(dreamray.RunError, match=r"1 of 3 trials unfinished.*Trial 0002 failed"):
+        sweep(tmp_path, text, "rounds=2")
 
 
 @pytest.mark.slow
