@@ -125,3 +125,12 @@ def test_newer_configs_and_sweep_records_are_refused_by_name(tmp_path):
         storage.write("trials/0000.json", content)
         with pytest.raises(dreamray.InputError, match=rf"0000\.json {message}"):
             TrialRecord.read(storage, "0000")
+
+
+def test_an_observation_may_have_the_keys_of_a_code(tmp_path):
+    def make():
+        env = gym.make("CartPole-v1")
+        space = gym.spaces.Dict(std=env.observation_space, other=env.observation_space)
+        return gym.wrappers.TransformObservation(env, lambda obs: {"std": obs, "other": obs}, space)
+
+    assert train_tiny(make, tmp_path, *BARELY).result.return_mean > 0

@@ -35,7 +35,7 @@ class _ShardHeader(Settings):
         frames = {(steps + episodes,)} == {shape[:1] for name, shape in shapes.items() if "." in name}
         wanted = {"action": (steps, self.spec.action.size), "reward": (steps,)}
         # V's cached codes have the spec of their episodes, and other keys.
-        if "obs.std" not in shapes or "std" in self.spec.shapes:
+        if under_prefix("obs", tensors).keys() != {"mean", "std"}:
             wanted |= {f"obs.{key}": (steps + episodes, *shape) for key, shape in self.spec.shapes.items()}
         return frames and wanted.items() <= shapes.items() and len(self.endings) == len(self.has_last_obs) == episodes
 
