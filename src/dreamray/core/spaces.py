@@ -183,7 +183,8 @@ class EnvSpec(Settings):
 
     @property
     def float_image_keys(self) -> list[str]:
-        images = {key: part for key, part in self.learned_parts.items() if len(self.shapes[key]) == 3}
+        parts = self.parts
+        images = {key: parts[key] for key in self.image_keys}
         return [key for key, part in images.items() if isinstance(part, BoxSpec) and not part.fits_bytes]
 
     @property

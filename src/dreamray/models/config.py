@@ -117,6 +117,9 @@ class DynamicsModelConfig(Settings):
     mixed_precision: bool = False
     """On a GPU, fit with bf16 products if all observations are images."""
 
+    def restarts_in(self, round_number: int) -> bool:
+        return round_number > 1 and self.restart_every > 0 and round_number % self.restart_every == 0
+
 
 class MixtureDynamicsConfig(DynamicsModelConfig):
     """M with a memory, and a mixture over the next code."""

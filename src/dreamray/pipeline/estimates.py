@@ -73,8 +73,7 @@ def estimate(
                 "C": a_controller_step * controller_steps[later],
             }
         )
-    every = dynamics.restart_every
-    restarts = config.rounds // every - (every == 1) if every else 0
+    restarts = sum(map(dynamics.restarts_in, range(1, config.rounds + 1)))
     firsts = {name: 1 + restarts * (name in ("M", "C")) for name in rounds[0]}
     seconds = {
         name: count * rounds[0][name] + (config.rounds - count) * rounds[1][name] for name, count in firsts.items()

@@ -84,8 +84,7 @@ class Progress(BaseModel):
     @property
     def restarts(self) -> bool:
         """M and C get new weights in this round."""
-        every = self.config.dynamics.restart_every
-        return self.round > 1 and every > 0 and self.round % every == 0
+        return self.config.dynamics.restarts_in(self.round)
 
     @property
     def stages_done(self) -> int:
