@@ -58,7 +58,7 @@ def main() -> None:
     arguments = parser.parse_args()
     bundle = Bundle.load(arguments.run)
     films = [clip(film, bundle) for film in (real_frames, dreamed_frames)]
-    first, *rest = map(picture, *films)
+    first, *rest = map(picture, *films, strict=True)
     duration = 1000 * bundle.blueprint.env.action_repeat // TICS_A_SECOND
     first.save(arguments.gif, save_all=True, append_images=rest, duration=duration, loop=0)
 

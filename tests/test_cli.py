@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import cv2
 import pytest
@@ -141,3 +142,9 @@ def test_a_printed_preset_is_the_same_run(capfd, name):
 def test_presets_takes_the_spellings_that_train_does(capfd):
     assert main(["presets", "Take_Cover"]) == 0
     assert tomllib.loads(capfd.readouterr().out) == read_source("Take_Cover")[1]
+
+
+def test_the_version_is_the_package_s():
+    version = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    command = start_cli("--version")
+    assert (command.communicate()[0], command.returncode) == (f"dreamray {version}\n", 0)

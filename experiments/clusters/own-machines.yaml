@@ -1,4 +1,4 @@
-# Linux machines that you can reach by ssh, each with Python 3.11 or later (the same minor version), and rsync.
+# Linux machines that you can reach by ssh, each with Python 3.14, and rsync.
 # Fill in the lines marked EDIT. docs/clusters.md has the commands.
 cluster_name: dreamray
 
@@ -20,7 +20,7 @@ file_mounts:
 rsync_exclude: [".*", "runs", "__pycache__"]
 
 setup_commands:
-  - python3 -m venv ~/dreamray/venv
+  - python3.14 -m venv ~/dreamray/venv
   - grep -q dreamray/venv ~/.bashrc || echo 'source ~/dreamray/venv/bin/activate' >> ~/.bashrc
   # Add the extras and packages that your env needs.
   - cd ~/dreamray && venv/bin/pip install --quiet '.[cluster]'

@@ -20,6 +20,16 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own, it reads the package's metadata only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(parser.prog, version("dreamray"))
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     # As under `python -m`, `module:Id` finds a module in the current folder; last, so that it hides no library.
     sys.path.append(os.getcwd())  # noqa: PTH109
@@ -48,6 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="dreamray", description="Learn a world model, train a controller in its dream, act for real.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, dest="name", metavar="COMMAND")
 
     train = commands.add_parser("train", help="train an agent; run it again to resume")

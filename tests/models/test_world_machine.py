@@ -111,7 +111,7 @@ def test_a_hidden_nan_changes_neither_outputs_nor_gradients():
     for given_inputs in (inputs, poisoned):
         outputs = model(states, model.sense(given_inputs, visible))
         found.append([outputs, *torch.autograd.grad(outputs.sum(), list(model.parameters()))])
-    assert all(map(torch.equal, *found))
+    assert all(map(torch.equal, *found, strict=True))
 
 
 @torch.no_grad()

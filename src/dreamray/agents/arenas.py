@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -19,8 +18,6 @@ from dreamray.core.tensor_file import under_prefix
 from dreamray.envs.gym_world import WorldVectorEnv, WorldView
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
-
-Played = TypeVar("Played")
 
 
 def arena(bundle: Bundle, world: World, rows: int) -> WorldVectorEnv:
@@ -96,7 +93,7 @@ class PerceivedWorld:
     def _stands_still(self) -> bool:
         return self.ran_dry or self.failure is not None
 
-    def _attempt(self, play: Callable[[], Played]) -> Played | None:
+    def _attempt[Played](self, play: Callable[[], Played]) -> Played | None:
         try:
             return None if self._stands_still else self._pool.once(play)
         except (InputError, RunError) as error:

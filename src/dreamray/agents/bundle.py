@@ -83,7 +83,7 @@ class Bundle(nn.Module):
     def training_horizon(self) -> int:
         return min(self.blueprint.dream.horizon, int(self.episode_steps))
 
-    def on(self, device: str) -> "Bundle":
+    def on(self, device: str) -> Bundle:
         """This bundle for the CPU; a copy for a GPU. Only workers hold copies, so all that is stored is the CPU's."""
         if device == "cpu":
             return self
@@ -120,7 +120,7 @@ class Bundle(nn.Module):
         return {**with_prefix("weights", self.state_dict()), "first_codes": self.first_codes}
 
     @classmethod
-    def restore(cls, blueprint: Blueprint, tensors: dict[str, Tensor]) -> "Bundle":
+    def restore(cls, blueprint: Blueprint, tensors: dict[str, Tensor]) -> Bundle:
         """Copies the tensors, and leaves torch's random state as it was."""
         with torch.random.fork_rng(devices=[]):
             bundle = cls(blueprint)
@@ -136,7 +136,7 @@ class Bundle(nn.Module):
         _AGENT.write(path, self.blueprint, self.tensors())
 
     @classmethod
-    def load(cls, run: str | os.PathLike[str]) -> "Bundle":
+    def load(cls, run: str | os.PathLike[str]) -> Bundle:
         """From a run folder or an agent file."""
         path = Path(run).expanduser()
         if path.is_dir():

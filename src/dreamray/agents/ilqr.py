@@ -17,7 +17,7 @@ class Paths(NamedTuple):
     actions: Tensor  # [R, T, A]
     cost: Tensor  # [R]
 
-    def rows(self, chosen: Tensor) -> "Paths":
+    def rows(self, chosen: Tensor) -> Paths:
         return Paths(select_rows(self.states, chosen), self.actions[chosen], self.cost[chosen])
 
 

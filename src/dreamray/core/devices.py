@@ -3,15 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Value = TypeVar("Value")
 
-
-def moved(value: Value, device: torch.device | str) -> Value:
+def moved[Value](value: Value, device: torch.device | str) -> Value:
     """The same nest of dicts, lists, tuples and dataclasses, with its tensors on `device`."""
     nest: Any = value
     if isinstance(nest, Tensor):

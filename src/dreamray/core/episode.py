@@ -34,6 +34,8 @@ class Episode:
     ending: Ending
     has_last_obs: bool = True  # if not, the last row of `obs` is filler
     labels: dict[str, np.ndarray] = field(default_factory=dict)  # [T+1, width], NaN where a frame has none
+    # It ended with terminated and truncated both set, short of any known time limit. Its store decides its `ending`.
+    both_flags: bool = False
 
     def __len__(self) -> int:
         return len(self.reward)

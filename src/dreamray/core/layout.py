@@ -16,7 +16,7 @@ class Layout:
     continuous: int = 0
 
     @classmethod
-    def of(cls, space: SpaceSpec) -> "Layout":
+    def of(cls, space: SpaceSpec) -> Layout:
         parts = leaves(space).values()
         choices = tuple(size for part in parts for size in part.choices)
         return cls(choices, sum(part.count for part in parts if not part.choices))

@@ -3,13 +3,11 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-
-Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 # Training plays env seeds from here up and scoring plays seeds below, so the two never meet.
 FIRST_TRAINING_SEED = 2**30
@@ -44,7 +42,7 @@ def first_luck(seeds: ArrayLike) -> np.ndarray:
     return _shifted(_scramble(np.asarray(seeds, dtype=np.int64) + _GOLDEN), 2)
 
 
-def uniform(luck: Array, count: int) -> Array:
+def uniform[Array: (np.ndarray, torch.Tensor)](luck: Array, count: int) -> Array:
     """`[rows, count]` floats strictly inside (0, 1), the same on any device. A row depends on its own key alone."""
     library: Any = np if isinstance(luck, np.ndarray) else torch
     # Each 64-bit word gives two numbers.
@@ -58,13 +56,13 @@ def uniform_rows(luck: torch.Tensor, count: int) -> torch.Tensor:
     return torch.from_numpy(uniform(luck.numpy(), count)) if luck.is_cpu else uniform(luck, count)
 
 
-def _scramble(words: Array) -> Array:
+def _scramble[Array: (np.ndarray, torch.Tensor)](words: Array) -> Array:
     """The SplitMix64 output function."""
     words = (words ^ _shifted(words, 30)) * _FIRST_MIX
     words = (words ^ _shifted(words, 27)) * _SECOND_MIX
     return words ^ _shifted(words, 31)
 
 
-def _shifted(words: Array, places: int) -> Array:
+def _shifted[Array: (np.ndarray, torch.Tensor)](words: Array, places: int) -> Array:
     """To the right, as if unsigned."""
     return (words >> places) & (2 ** (8 * words.itemsize - places) - 1)

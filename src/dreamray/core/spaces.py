@@ -110,12 +110,12 @@ class _Nest(Settings):
 
 class DictSpec(_Nest):
     kind: Literal["dict"] = "dict"
-    parts: dict[str, "SpaceSpec"]
+    parts: dict[str, SpaceSpec]
 
 
 class TupleSpec(_Nest):
     kind: Literal["tuple"] = "tuple"
-    parts: tuple["SpaceSpec", ...]
+    parts: tuple[SpaceSpec, ...]
 
 
 LeafSpec = BoxSpec | DiscreteSpec | MultiDiscreteSpec | MultiBinarySpec

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -17,8 +17,6 @@ from torch.overrides import TorchFunctionMode
 
 from dreamray.core.errors import InputError, describe, require_format
 from dreamray.core.files import write_atomically
-
-Header = TypeVar("Header", bound=BaseModel)
 
 # For what a model builds and does not store.
 _SPARE_NUMBERS = 2**25
@@ -41,7 +39,7 @@ class _Allowance(TorchFunctionMode):
 
 
 @dataclass(frozen=True)
-class TensorFormat(Generic[Header]):
+class TensorFormat[Header: BaseModel]:
     name: str
     version: int
     header_type: type[Header]

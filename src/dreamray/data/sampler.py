@@ -35,7 +35,7 @@ class Sampler:
         self._ends: dict[int, np.ndarray] = {}
 
     @classmethod
-    def split(cls, episodes: Sequence[Episode]) -> tuple["Sampler", "Sampler | None"]:
+    def split(cls, episodes: Sequence[Episode]) -> tuple[Sampler, Sampler | None]:
         training, held_out = split_numbers(len(episodes))
         return cls(episodes, training), cls(episodes, held_out) if held_out else None
 

@@ -4,15 +4,12 @@ import json
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from pyarrow import fs
 from pydantic import TypeAdapter, ValidationError
 
 from dreamray.core.errors import InputError, describe, require_format
 from dreamray.core.files import link_or_copy
-
-Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Storage:
     root: str
 
     @classmethod
-    def at(cls, place: str) -> "Storage":
+    def at(cls, place: str) -> Storage:
         """`place` is an absolute path or a URI."""
         try:
             return cls(*fs.FileSystem.from_uri(place))
@@ -41,7 +38,7 @@ class Storage:
         with self.filesystem.open_input_stream(f"{self.root}/{name}", compression=None) as file:
             return bytes(file.read())
 
-    def read_record(self, name: str, form: type[Record]) -> Record:
+    def read_record[Record](self, name: str, form: type[Record]) -> Record:
         """From JSON, which has a version if it is an object."""
         try:
             content = json.loads(self.read(name))

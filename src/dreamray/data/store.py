@@ -100,7 +100,7 @@ class EpisodeStore:
             path.unlink()
 
     @classmethod
-    def open(cls, place: str | Path) -> "EpisodeStore":
+    def open(cls, place: str | Path) -> EpisodeStore:
         """A store that a user has named, or the episodes of a run folder."""
         folder = Path(place).expanduser()
         folder = folder / "episodes" if shard_path(folder / "episodes", 0).exists() else folder
@@ -108,7 +108,7 @@ class EpisodeStore:
             raise InputError(f"{place} is no episode store; `dreamray import LOGS --out DIR` makes one")
         return cls(folder, _SHARD.read(shard_path(folder, 0))[0].spec)
 
-    def view(self, shards: list[list[Episode]]) -> "EpisodeStore":
+    def view(self, shards: list[list[Episode]]) -> EpisodeStore:
         """Other episodes of the same spec, to be read only."""
         view = copy.copy(self)
         view.shards, view.episodes = shards, [episode for shard in shards for episode in shard]

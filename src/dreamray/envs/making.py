@@ -38,7 +38,7 @@ class EnvMaker:
     registration: Registration | None
 
     @classmethod
-    def find(cls, config: EnvConfig) -> "EnvMaker":
+    def find(cls, config: EnvConfig) -> EnvMaker:
         module, name = module_to_import(config.id), config.id.rpartition(":")[2]
         if is_function(config.id) and config.id not in functions:
             raise InputError(f"the env was the Python function {config.id}; give it again, as the source or as env")

@@ -3,15 +3,12 @@
 import contextlib
 import traceback
 from collections.abc import Callable
-from typing import TypeVar
 
 import gymnasium as gym
 
 from dreamray.core.errors import InputError, RunError, describe
 from dreamray.envs.deadline import Deadline, Hung
 from dreamray.envs.making import EnvMaker
-
-Result = TypeVar("Result")
 
 # Making and resetting may load a simulator.
 _SLOW_CALL_FACTOR = 4
@@ -28,15 +25,15 @@ class EnvPool:
         self._envs: list[gym.Env] = []
         self._deadline = Deadline(disposable)
 
-    def retrying(self, play: Callable[[], Result]) -> Result:
+    def retrying[Result](self, play: Callable[[], Result]) -> Result:
         """Run `play`, again with new envs if one fails. It must be seeded, so that a retry gives the same."""
         return self._attempt(play, self.config.retries + 1)
 
-    def once(self, play: Callable[[], Result]) -> Result:
+    def once[Result](self, play: Callable[[], Result]) -> Result:
         """For a call that depends on those before it."""
         return self._attempt(play, 1)
 
-    def _attempt(self, play: Callable[[], Result], attempts: int) -> Result:
+    def _attempt[Result](self, play: Callable[[], Result], attempts: int) -> Result:
         for _ in range(attempts):
             try:
                 with self._deadline.watching():
@@ -55,7 +52,7 @@ class EnvPool:
             self._envs.append(self.call(self._maker, slow=True))
         return self._envs[:count]
 
-    def call(self, function: Callable[..., Result], *args: object, slow: bool = False) -> Result:
+    def call[Result](self, function: Callable[..., Result], *args: object, slow: bool = False) -> Result:
         """Run an env's own code, under the deadline."""
         self._deadline.allow(self.config.timeout * (_SLOW_CALL_FACTOR if slow else 1))
         try:

@@ -40,13 +40,13 @@ class Surroundings:
     plugins: list[str]
     files: dict[Path, bytes]
 
-    _entered: ClassVar["Surroundings | None"] = None
+    _entered: ClassVar[Surroundings | None] = None
     _scratch: ClassVar[Reaper | None] = None
 
     @classmethod
     def gather(
         cls, makers: Iterable[EnvMaker], with_files: bool, say: Callable[[str], None], plugins: Iterable[str] = ()
-    ) -> "Surroundings":
+    ) -> Surroundings:
         if cls._entered:  # a sweep's trial hands on what it was given
             return cls._entered
         makers = list(makers)

@@ -86,7 +86,7 @@ class RunConfig(Settings):
         return self.controller.arena == "dream" and self.controller.kind != "ilqr" and not self.is_offline
 
     @classmethod
-    def parse(cls, settings: Mapping[str, Any]) -> "RunConfig":
+    def parse(cls, settings: Mapping[str, Any]) -> RunConfig:
         try:
             return cls.model_validate(settle_kinds(settings))._whole()
         except ValidationError as error:
@@ -115,7 +115,7 @@ class RunConfig(Settings):
             raise InputError(f"{key}: {cause}")
         raise InputError(f"{key} cannot be {problem['input']!r:.80}: {cause}")
 
-    def _whole(self) -> "RunConfig":
+    def _whole(self) -> RunConfig:
         if not self.collect.store and self.is_offline:
             raise InputError('env.id is missing; add a table [env] with a line such as id = "CartPole-v1"')
         if not self.collect.store and not self.collect.steps:
@@ -135,7 +135,7 @@ class RunConfig(Settings):
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))
 
-    def check_continues(self, stored: "RunConfig") -> None:
+    def check_continues(self, stored: RunConfig) -> None:
         old, new = stored.flat(), self.flat()
         for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
             # The default of the last follows the budget, and it matters only in the first collecting.

@@ -68,7 +68,7 @@ class Crew(contextlib.ExitStack):
     @contextlib.contextmanager
     def rllib(
         self, shipment: Shipment, carried: dict[str, Tensor], allowance: int | None, seed: int
-    ) -> Iterator["RllibLearner"]:
+    ) -> Iterator[RllibLearner]:
         from dreamray.platform.rllib import RllibLearner, keeping_global_random_state
 
         def runners() -> int:
@@ -91,7 +91,7 @@ class Crew(contextlib.ExitStack):
         return Surroundings.gather([self._maker], not is_private, self._say, [self._config.dynamics.kind])
 
     @cached_property
-    def _cpu_actors(self) -> "RayWorkers":
+    def _cpu_actors(self) -> RayWorkers:
         from dreamray.platform.capacity import require
         from dreamray.platform.ray_workers import RayWorkers
 

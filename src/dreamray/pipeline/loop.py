@@ -45,7 +45,7 @@ _UNTUNED = "untuned"
 @contextlib.contextmanager
 def open_run(
     path: Path, config: RunConfig, spec: EnvSpec, display: Display, began: float, disposable: bool = False
-) -> Iterator["CoTraining"]:
+) -> Iterator[CoTraining]:
     """The run in a folder, new or resumed. Its time counts from `began`, on the monotonic clock."""
     folder = RunFolder(path)
     try:

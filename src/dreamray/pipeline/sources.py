@@ -71,7 +71,7 @@ def parse_overrides(overrides: Iterable[str]) -> Table:
             raise InputError(f"{override!r} is not a setting; write key=value, as in seed=1")
         try:
             value = _WORDS[text.lower()] if text.lower() in _WORDS else tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+        except tomllib.TOMLDecodeError, RecursionError:
             value = text
         table = merge(table, nest({key: value}))
     return table

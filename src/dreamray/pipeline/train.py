@@ -21,7 +21,7 @@ class Run:
     """A finished run. It is a path too, so `load` and `make_dream` take it."""
 
     folder: Path
-    result: "Result"
+    result: Result
 
     def __fspath__(self) -> str:
         return str(self.folder)

@@ -14,7 +14,7 @@ from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
-from dreamray.training.workers import InProcessWorkers, Result, Shipment, Task
+from dreamray.training.workers import InProcessWorkers, Shipment, Task
 
 _CLOSE_SECONDS = 10.0
 _POLL_SECONDS = 1.0
@@ -37,7 +37,7 @@ class _Worker:
         self._workers.broadcast(shipment)
         return ray.get_runtime_context().get_node_id()
 
-    def run(self, task: Task[Result]) -> Result:
+    def run[Result](self, task: Task[Result]) -> Result:
         return next(self._workers.map([task]))
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class _Worker:
 
 class _Call(NamedTuple):
     actor: Any
-    shipment: "ray.ObjectRef"
+    shipment: ray.ObjectRef
     task: int | None = None  # None while the actor is fetching the shipment
 
 
@@ -89,7 +89,7 @@ class RayWorkers:
         self._shipment = ray.put(shipment)
         self._rest_idle_actors()
 
-    def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
+    def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         queue, deaths = deque(range(len(tasks))), Counter[int]()
         results: dict[int, Result] = {}
         self._waiting.restart()
@@ -138,7 +138,7 @@ class RayWorkers:
         for actor in woken:
             self._calls[actor.receive.remote(self._shipment)] = _Call(actor, self._shipment)
 
-    def _wait(self) -> "list[ray.ObjectRef]":
+    def _wait(self) -> list[ray.ObjectRef]:
         ready, others = ray.wait(list(self._calls), timeout=_POLL_SECONDS)
         if ready or any(call.task is not None for call in self._calls.values()):
             self._waiting.restart()
@@ -167,7 +167,7 @@ class RayWorkers:
                 ) from error
 
 
-def _fetch(ready: "ray.ObjectRef") -> Any:
+def _fetch(ready: ray.ObjectRef) -> Any:
     try:
         return ray.get(ready)
     except RayTaskError as error:

@@ -89,7 +89,7 @@ class _Block:
             if on_gpu:
                 torch.cuda.manual_seed(self.seed)
             model.train()
-            terms = _by_name(list(map(update, batches, self.rates)))
+            terms = _by_name(list(map(update, batches, self.rates, strict=True)))
             model.eval()
             with torch.no_grad():
                 held_out_terms = _by_name(list(map(loss, held_out)))

@@ -45,7 +45,7 @@ def planned_paths(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
         cv2.polylines(panels[-1], list(lines), False, _PATH_COLOUR, 2, cv2.LINE_AA)
         for centre, colour in [*((line[0], _PATH_COLOUR) for line in lines), (_pixels(points[_POINTS]), _GOAL_COLOUR)]:
             cv2.circle(panels[-1], centre.tolist(), 5, colour, cv2.FILLED, cv2.LINE_AA)
-    decoded = codec.decode(planned[0, np.linspace(0, planned.shape[1] - 1, _FRAMES).round().astype(int)])
+    decoded = codec.decode(planned[0, np.linspace(0, planned.shape[1] - 1, _FRAMES).round().astype(int).tolist()])
     films = {f"decoded_{key}": np.hstack(list(as_rgb(decoded[key].numpy()))) for key in store.spec.image_keys}
     return {"latent": np.hstack(panels), **films}
 

@@ -20,12 +20,12 @@ class Score(Settings):
     """The share of episodes whose last `info["is_success"]` was true, if the env gives that."""
 
     @classmethod
-    def of(cls, returns: np.ndarray, successes: Sequence[float] = ()) -> "Score":
+    def of(cls, returns: np.ndarray, successes: Sequence[float] = ()) -> Score:
         sem = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
         rate = sum(successes) / len(returns) if successes else None
         return cls(return_mean=float(returns.mean()), return_sem=float(sem), episodes=len(returns), success_rate=rate)
 
-    def replaces(self, earlier: "Score", guessed_spread: float = 0.0) -> bool:
+    def replaces(self, earlier: Score, guessed_spread: float = 0.0) -> bool:
         """Compares means less a standard error at one spread, so a few lucky episodes do not beat many.
 
         A later agent's model has seen more, which counts where both have too few episodes to tell.

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -16,8 +16,6 @@ from dreamray.envs.dream import Dream
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 from dreamray.models.curiosity import Curiosity
-
-Result = TypeVar("Result", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Shipment:
 
 
 # A task is seeded and its size does not depend on the workers, so its result is the same wherever it runs.
-Task = Callable[[EnvPool, Shipment], Result]
+type Task[Result] = Callable[[EnvPool, Shipment], Result]
 
 
 class Workers(Protocol):
@@ -50,7 +48,7 @@ class Workers(Protocol):
 
     def broadcast(self, shipment: Shipment) -> None: ...
 
-    def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
+    def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         """Results in the order of the tasks."""
 
     def close(self) -> None: ...
@@ -68,7 +66,7 @@ class InProcessWorkers:
         curiosity = shipment.curiosity and copy.deepcopy(shipment.curiosity).to(self.device)
         self._shipment = Shipment(shipment.bundle.on(self.device), moved(shipment.starts, self.device), curiosity)
 
-    def map(self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
+    def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         assert self._shipment is not None
         for task in tasks:
             with torch_threads(self._threads):

@@ -54,7 +54,7 @@ class Columns:
     left_out: list[str]
 
     @classmethod
-    def find(cls, names: list[str], options: LogOptions) -> "Columns":
+    def find(cls, names: list[str], options: LogOptions) -> Columns:
         asked = {role: getattr(options, role, None) for role in ("obs", "next_obs", "action", *_SINGLE)}
         roles = {role: _named(names, text, role) for role, text in asked.items() if text}
         patterns = options.labels.split(",") if options.labels else []
@@ -81,7 +81,7 @@ class Columns:
     def needed(self) -> list[str]:
         return list(dict.fromkeys(name for found in (*self.roles.values(), *self.labels.values()) for name in found))
 
-    def only_steps(self) -> "Columns":
+    def only_steps(self) -> Columns:
         """Without observations and labels, which are most of a file."""
         return Columns({role: names for role, names in self.roles.items() if "obs" not in role}, {}, [])
 

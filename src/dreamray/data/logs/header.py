@@ -26,7 +26,7 @@ class Header:
     decimal: str
 
     @classmethod
-    def find(cls, lines: list[str], options: LogOptions) -> "Header":
+    def find(cls, lines: list[str], options: LogOptions) -> Header:
         """The header is the line above a row of numbers that has most of the names looked for."""
         filled = [number for number, line in enumerate(lines[:MAX_TITLE_LINES]) if re.search(r"\w", line)]
         given = options.columns.split(",") if options.columns else None

@@ -92,7 +92,7 @@ class Splitter:
             rows = rows | {role: np.roll(rows[role], -1, axis=0) for role in ("action", "reward") if role in rows}
         only_ends = ends & self._is_blank(rows) if layout == "steps" else ends.copy()
         only_ends[-1] |= goes_on
-        flags = {role: rows[role] > 0 for role in _FLAGS if role in rows}
+        flags: Rows = {role: rows[role] > 0 for role in _FLAGS if role in rows}
         flags = {role: (flag | _next(flag & only_ends) & ~ends) & ~only_ends for role, flag in flags.items()}
         flagged = np.any([np.zeros_like(ends), *flags.values()], axis=0)
         if "episode" in rows and not goes_on:

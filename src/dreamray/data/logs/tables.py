@@ -96,7 +96,7 @@ class Table:
                 skipped[:] = [number for number in skipped if number > last]
                 candidates = np.arange(last + 1, last + 1 + len(batch) + len(skipped))
                 numbers = candidates[~np.isin(candidates, skipped)][: len(batch)]
-                last = numbers[-1] if len(batch) else last
+                last = int(numbers[-1]) if len(batch) else last
                 columns = list(map(compute.utf8_trim_whitespace, batch.columns))
                 if spaced:
                     yield self._split_at_spaces(columns[0], places, numbers)

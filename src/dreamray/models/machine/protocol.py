@@ -76,7 +76,7 @@ class Recall(nn.Module):
         self.heads = nn.ModuleList(perceptron(config.hidden, 2 * config.hidden, columns) for _ in self._weights)
 
     @classmethod
-    def wanted(cls, columns: int, config: MachineConfig) -> "Recall | None":
+    def wanted(cls, columns: int, config: MachineConfig) -> Recall | None:
         return cls(columns, config) if config.recall_past or config.recall_future else None
 
     def loss(self, outputs: Tensor, targets: Tensor, known: Tensor, lead: int = 0) -> Tensor:

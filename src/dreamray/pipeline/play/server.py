@@ -70,7 +70,7 @@ class _Table:
     player: web.WebSocketResponse | None = None
 
     @classmethod
-    def lay(cls, bundle: Bundle, run: Path, source: str | None, closing: contextlib.ExitStack) -> "_Table":
+    def lay(cls, bundle: Bundle, run: Path, source: str | None, closing: contextlib.ExitStack) -> _Table:
         table = cls(bundle, bundle.blueprint.env.id or run.resolve().name)
         try:
             config = choose_env(bundle, source, is_folder=run.is_dir())

@@ -17,7 +17,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     quiet: bool = False,
     **settings: Any,
-) -> "Sweep":
+) -> Sweep:
     """Run the sweep that a TOML file describes, or resume the one in `out`, a folder or a URI.
 
     Settings are given as to `train`, and apply to every trial. `out` defaults to `runs/NAME-sweep`. A sweep that is

@@ -36,7 +36,7 @@ class TrialRecord(Settings):
     stopped: bool  # by the scheduler
 
     @classmethod
-    def read(cls, storage: Storage, name: str) -> "TrialRecord | None":
+    def read(cls, storage: Storage, name: str) -> TrialRecord | None:
         path = f"trials/{name}.json"
         return storage.read_record(path, cls) if storage.exists(path) else None
 
@@ -66,7 +66,7 @@ class Row(Settings):
     model_config = ConfigDict(allow_inf_nan=True)
 
     @classmethod
-    def of(cls, values: dict[str, Any], records: dict[str, TrialRecord | None]) -> "Row":
+    def of(cls, values: dict[str, Any], records: dict[str, TrialRecord | None]) -> Row:
         trials = {name: status_of(record) for name, record in records.items()}
         scored = [(record, record.score) for record in records.values() if record and record.score]
         if not scored:
@@ -101,11 +101,11 @@ class Sweep:
     rows: list[Row]
 
     @classmethod
-    def ranked(cls, place: str, rows: list[Row]) -> "Sweep":
+    def ranked(cls, place: str, rows: list[Row]) -> Sweep:
         return cls(place, sorted(rows, key=lambda r: (not r.can_win, r.return_mean is None, -(r.return_mean or 0))))
 
     @classmethod
-    def read(cls, storage: Storage, place: str) -> "Sweep | None":
+    def read(cls, storage: Storage, place: str) -> Sweep | None:
         if not storage.exists(RESULTS_FILE):
             return None
         try:
@@ -131,7 +131,7 @@ class Sweep:
     def __str__(self) -> str:
         lines = [list(self.rows[0].cells()), *([_shown(cell) for cell in row.cells().values()] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        table = ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines]
         return "\n".join([*table, f"best config {self.place}/best.toml"] if self.best else table)
 
 

@@ -66,7 +66,7 @@ class RunTrials:
         run = self._placed(config.get(VALUES, config))[0]
         return trial_resources(run.workers or 0, run.threads, run.device, run.gpus)
 
-    def open(self, config: Mapping[str, Any], name: str, experiment: Storage) -> "RunTrial":
+    def open(self, config: Mapping[str, Any], name: str, experiment: Storage) -> RunTrial:
         self.surroundings.enter()
         values = dict(config.get(VALUES, config))
         return RunTrial(name, values, *self._placed(values), self.storage or experiment, self.shared_keys)

@@ -36,7 +36,7 @@ class Evidence:
     fitted_episodes: int
 
     @classmethod
-    def gather(cls, bundle: Bundle, store: EpisodeStore, fitted_shards: int) -> "Evidence":
+    def gather(cls, bundle: Bundle, store: EpisodeStore, fitted_shards: int) -> Evidence:
         known = sum(map(len, store.shards[:fitted_shards]))
         training, aside = ([store.episodes[number] for number in side] for side in split_numbers(known))
         most = min(_MOST_STEPS, int(_MOST_FRAME_BYTES / store.spec.step_bytes))
@@ -54,7 +54,7 @@ class Evidence:
 
 def _some(episodes: Sequence[Episode], steps: int) -> list[Episode]:
     chosen = []
-    for number in np.random.default_rng(0).permutation(len(episodes)):
+    for number in np.random.default_rng(0).permutation(len(episodes)).tolist():
         chosen.append(_beginning(episodes[number]))
         if (steps := steps - len(chosen[-1])) <= 0:
             break
