@@ -18,7 +18,9 @@ from dreamray.envs.api import require_env
 from dreamray.envs.car_racing import CarRacingEngine, is_car_racing
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.doom import DoomEngine, is_doom
+from dreamray.envs.families import family_of, load_installed_families
 from dreamray.envs.functions import functions, is_function
+from dreamray.envs.timing import built_in_limit, correct_render_fps
 
 # On a machine that lacks the user's files, "root" is the folder under which their copies lie.
 copies_of_folders: dict[str, Path] = {}
@@ -46,7 +48,8 @@ class EnvMaker:
             return cls(config, None)
         if name.startswith("Vizdoom"):
             require_extra("doom", name, "vizdoom")
-        if module:
+        family = family_of(name)
+        if module and not (family and module == family.module):
             try:
                 importlib.import_module(module)
             except Exception as error:
@@ -54,12 +57,20 @@ class EnvMaker:
                     f"cannot import {module!r} for env {config.id!r} ({describe(error)}); "
                     "install it or add its folder to PYTHONPATH"
                 ) from error
+        elif family:
+            family.load(name)
+        if name not in gym.registry:
+            load_installed_families()
         if name not in gym.registry:
             hint = did_you_mean(name, gym.registry, "give a preset, a gymnasium id or file.py:factory")
             raise UnknownEnvError(f"unknown env {name!r}; {hint}")
         registration = gym.registry[name]
         if str(registration.entry_point).startswith("gymnasium.envs.box2d"):
             require_extra("box2d", name, "Box2D")
+        if str(registration.entry_point).startswith("gymnasium.envs.mujoco") and not all(
+            map(importlib.util.find_spec, ("mujoco", "imageio"))
+        ):
+            raise InputError(f"{name} needs a package that is not installed; run `pip install 'gymnasium[mujoco]'`")
         return cls(config, registration)
 
     def __call__(self, renders: bool = False) -> gym.Env:
@@ -73,6 +84,7 @@ class EnvMaker:
         else:
             kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps, **kwargs, **drawing}
             env = gym.make(self.registration, **kwargs)
+        correct_render_fps(env)
         env = DoomEngine(env) if is_doom(env) else CarRacingEngine(env) if is_car_racing(env) else env
         if config.pixels and env.render_mode != "rgb_array":
             raise InputError(f"env.pixels needs an env that takes render_mode='rgb_array', and {config.id} does not")
@@ -81,7 +93,7 @@ class EnvMaker:
 
 def time_limit(env: gym.Env) -> int | None:
     """The lowest that the env declares. A `TimeLimit` around an unregistered env is in no spec."""
-    limits = [env.spec.max_episode_steps if env.spec else None]
+    limits = [env.spec.max_episode_steps if env.spec else None, built_in_limit(env)]
     while isinstance(env, gym.Wrapper):
         limits.append(env.time_limit if isinstance(env, DoomEngine) else vars(env).get("_max_episode_steps"))
         env = env.env
@@ -91,6 +103,8 @@ def time_limit(env: gym.Env) -> int | None:
 def module_to_import(env_id: str) -> str:
     """The module or file that brings the env into being; empty if it must be registered already."""
     module, _, name = env_id.rpartition(":")
+    if not module and (family := family_of(name)):
+        return family.module
     return module or next((home for start, home in _HOMES.items() if name.startswith(start)), "")
 
 

@@ -14,9 +14,12 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.bundle import Bundle
 from dreamray.core.errors import InputError, describe
 from dreamray.envs.config import EnvConfig
+from dreamray.envs.doom import is_doom
 from dreamray.envs.making import EnvMaker
 
 _DEFAULT_FPS = 30
+# A GIF's delays are whole centiseconds, and browsers slow down those that are shorter than this.
+_SHORTEST_GIF_DELAY = 2
 
 
 def record_video(bundle: Bundle, config: EnvConfig, seed: int, path: Path) -> None:
@@ -30,8 +33,7 @@ def record_video(bundle: Bundle, config: EnvConfig, seed: int, path: Path) -> No
     except Exception as error:
         raise InputError(f"a video needs an env that takes render_mode='rgb_array' ({describe(error)})") from error
     with contextlib.closing(env):
-        frames = _frames(Agent(bundle), env, seed, config.step_limit)
-        write(path, next(frames), frames, frames_a_second(env))
+        write(path, _frames(Agent(bundle), env, seed, config.step_limit), frames_a_second(env))
 
 
 def frames_a_second(env: gym.Env) -> float:
@@ -41,29 +43,68 @@ def frames_a_second(env: gym.Env) -> float:
 def _frames(agent: Agent, env: gym.Env, seed: int, step_limit: int) -> Iterator[np.ndarray]:
     obs, _ = env.reset(seed=seed)
     for _ in range(step_limit):
-        try:
-            frame: object = env.render()
-        except NotImplementedError:
-            frame = None
-        if not isinstance(frame, np.ndarray):
+        if (frame := _render(env)) is None:
             raise InputError("a video needs an env whose render() returns an RGB array; leave out --video")
         yield frame
         obs, _, terminated, truncated, _ = env.step(agent.act(obs))
         if terminated or truncated:
-            return
+            break
+    # Some envs have nothing to draw once the episode is over. ViZDoom then draws black.
+    try:
+        last = None if is_doom(env) else _render(env)
+    except Exception:
+        last = None
+    if last is not None:
+        yield last
 
 
-def _write_mp4(path: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, (first.shape[1], first.shape[0]))
+def _render(env: gym.Env) -> np.ndarray | None:
+    try:
+        frame: object = env.render()
+    except NotImplementedError:
+        return None
+    if not isinstance(frame, np.ndarray):
+        return None
+    if frame.dtype.kind == "f" and frame.max() <= 1:  # as MinAtar draws
+        frame = np.rint(frame * 255)
+    # This is a copy, since an env may draw its next frame into the same buffer.
+    return frame.astype(np.uint8, order="C")
+
+
+def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    first = next(frames)
+    height, width = first.shape[:2]
+    # Browsers play VP9, and OpenCV has no H.264 encoder. It would cut a row or a column off an odd size.
+    size = width + width % 2, height + height % 2
+    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"vp09"), fps, size)
     if not writer.isOpened():
         raise InputError(f"cannot write {path}; check its permissions, or ask for a .gif")
     try:
-        for frame in itertools.chain([first], rest):
-            writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        for frame in itertools.chain([first], frames):
+            even = cv2.copyMakeBorder(frame, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+            writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
     finally:
         writer.release()
 
 
-def _write_gif(path: Path, first: np.ndarray, rest: Iterator[np.ndarray], fps: float) -> None:
-    others = map(Image.fromarray, rest)
-    Image.fromarray(first).save(path, save_all=True, append_images=others, duration=1000 / fps, loop=0)
+def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    images = _timed_images(frames, fps)
+    next(images).save(path, save_all=True, append_images=images, loop=0)
+
+
+def _timed_images(frames: Iterator[np.ndarray], fps: float) -> Iterator[Image.Image]:
+    """Drops frames that come too soon. Times are rounded, not delays, so that no error adds up."""
+    shown = last = next(frames)
+    since, count = 0, 1
+    for last in frames:
+        now, count = round(100 * count / fps), count + 1
+        if now - since >= _SHORTEST_GIF_DELAY:
+            yield _image(shown, now - since)
+            shown, since = last, now
+    yield _image(last, max(_SHORTEST_GIF_DELAY, round(100 * count / fps) - since))
+
+
+def _image(frame: np.ndarray, centiseconds: int) -> Image.Image:
+    image = Image.fromarray(frame)
+    image.info["duration"] = 10 * centiseconds
+    return image
