@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageSequence
 from playwright.sync_api import sync_playwright
 
+from dreamray.core.errors import InputError
 from dreamray.pipeline.video import _frames, _write_gif, _write_mp4
 
 from toy_envs import Counting
@@ -33,6 +34,11 @@ def test_every_frame_is_its_own_and_the_last_is_there_if_the_env_draws_it():
     assert [frame.max() for frame in list(frames(Brightening(3)))] == [0, 1, 2, 3]
     assert [frame.max() for frame in list(frames(Brightening(9), step_limit=3))] == [0, 1, 2, 3]
     assert [frame.max() for frame in list(frames(Brightening(3, draws_its_end=False)))] == [0, 1, 2]
+
+
+def test_an_env_that_cannot_draw_is_refused_with_its_error():
+    with pytest.raises(InputError, match=r"AssertionError.*leave out --video"):
+        next(frames(Brightening(0, draws_its_end=False)))
 
 
 def test_colours_from_0_to_1_are_scaled():

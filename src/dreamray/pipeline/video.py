@@ -43,28 +43,24 @@ def frames_a_second(env: gym.Env) -> float:
 def _frames(agent: Agent, env: gym.Env, seed: int, step_limit: int) -> Iterator[np.ndarray]:
     obs, _ = env.reset(seed=seed)
     for _ in range(step_limit):
-        if (frame := _render(env)) is None:
-            raise InputError("a video needs an env whose render() returns an RGB array; leave out --video")
-        yield frame
+        yield _render(env)
         obs, _, terminated, truncated, _ = env.step(agent.act(obs))
         if terminated or truncated:
             break
     # Some envs have nothing to draw once the episode is over. ViZDoom then draws black.
-    try:
-        last = None if is_doom(env) else _render(env)
-    except Exception:
-        last = None
-    if last is not None:
-        yield last
+    if not is_doom(env):
+        with contextlib.suppress(InputError):
+            yield _render(env)
 
 
-def _render(env: gym.Env) -> np.ndarray | None:
+def _render(env: gym.Env) -> np.ndarray:
+    need = "a video needs an env whose render() returns an RGB array"
     try:
         frame: object = env.render()
-    except NotImplementedError:
-        return None
+    except Exception as error:
+        raise InputError(f"{need} ({describe(error)}); mend that, or leave out --video") from error
     if not isinstance(frame, np.ndarray):
-        return None
+        raise InputError(f"{need}; leave out --video")
     if frame.dtype.kind == "f" and frame.max() <= 1:  # as MinAtar draws
         frame = np.rint(frame * 255)
     # This is a copy, since an env may draw its next frame into the same buffer.
