@@ -1,8 +1,10 @@
 import errno
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import ray
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
@@ -142,8 +144,103 @@ def test_an_env_that_fails_once_in_the_real_arena_costs_only_time(tmp_path, monk
     build = RllibLearner._build
     monkeypatch.setattr(RllibLearner, "_build", lambda learner: (tmp_path / "after").touch() or build(learner))
     words = ["env.kwargs.fault=raise", f"env.kwargs.once={tmp_path / 'once'}", f"env.kwargs.after={tmp_path / 'after'}"]
+    words += ["env.retries=1"]
     assert train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real").result.real_steps > 256
     assert (tmp_path / "once").exists()
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_an_env_that_fails_in_the_real_arena_is_retried_only_as_asked(tmp_path, monkeypatch, retries):
+    build, learners = RllibLearner._build, []
+
+    def build_and_break_the_env(learner):
+        (tmp_path / "after").touch()
+        learners.append(learner)
+        build(learner)
+
+    monkeypatch.setattr(RllibLearner, "_build", build_and_break_the_env)
+    words = ["env.kwargs.fault=raise", f"env.kwargs.after={tmp_path / 'after'}", f"env.retries={retries}"]
+    with pytest.raises(dreamray.RunError, match=r"^\S+Faulty failed .*the gearbox jammed"):
+        train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real")
+    # In each attempt three envs play two steps, and then the first of them fails.
+    assert len(learners) == retries + 1 and learners[0].steps == 6 * len(learners)
+
+
+def test_a_lost_runner_is_replaced_without_env_retries_and_the_others_steps_stay_counted(tmp_path, monkeypatch):
+    build, tally, lost = RllibLearner._build, tmp_path / "tally", []
+
+    def build_and_lose_a_runner(learner):
+        build(learner)
+        if not lost:
+            group = learner._algorithm.env_runner_group
+            group.foreach_env_runner(lambda runner: len(runner.sample()), local_env_runner=False, remote_worker_ids=[2])
+            lost.append(group._worker_manager.actors()[1])
+            ray.kill(lost[0])
+
+    monkeypatch.setattr(RllibLearner, "_build", build_and_lose_a_runner)
+    words = [f"env.kwargs.tally={tally}", "env.retries=0", "workers=2", "rounds=1"]
+    result = train(toy("Counting"), tmp_path / "run", "ppo", *words, arena="real").result
+    assert lost and len(tally.read_text()) - 6 * result.episodes == result.real_steps
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "appo"])
+def test_the_adapted_kl_coefficient_goes_on_and_a_state_without_it_loads(tmp_path, monkeypatch, algorithm):
+    build, built = RllibLearner._build, []
+
+    def build_and_look(learner):
+        if len(built) == 2:
+            learner.carried = {key: value for key, value in learner.carried.items() if key != "kl_coeff"}
+        build(learner)
+        live = learner._on_learner(lambda inner: inner.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID].item())
+        built.append((learner.carried.get("kl_coeff"), live))
+
+    monkeypatch.setattr(RllibLearner, "_build", build_and_look)
+    options = SMALL[algorithm] | {"use_kl_loss": True, "kl_coeff": 0.5, "kl_target": 100.0}
+    train("cartpole", tmp_path, algorithm, "rounds=3", options=options)
+    first, (carried, second), third = built
+    assert first == third == (None, 0.5) and carried == second < 0.5
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options", "message"),
+    [
+        ("appo", {"lambda": 0.9}, "V-trace"),
+        ("appo", {"lambda_": 0.9}, "V-trace"),
+        ("appo", {"momentum": 0.9}, "set lr"),
+        ("appo", {"target_worker_clipping": 3.0}, "set clip_param"),
+        ("appo", {"use_critic": False}, "leave it out"),
+        ("appo", {"kl_target": 0.1}, "use_kl_loss=true"),
+        ("appo", {"simple_queue_size": 4}, "use_circular_buffer=false"),
+        ("ppo", {"use_kl_loss": False, "kl_coeff": 0.3}, "use_kl_loss=true"),
+        ("ppo", {"use_gae": False}, "set lambda=1"),
+        ("ppo", {"clip_rewards": True}, "ClipReward"),
+        ("ppo", {"grad_clip_by": "value"}, "grad_clip$"),
+        ("ppo", {"evaluation_duration": 3}, "selection_episodes"),
+        ("ppo", {"exploration_config": {}}, "leave it out"),
+        ("sac", {"num_epochs": 3}, "set training_intensity"),
+        ("sac", {"buffer_size": 9}, "set replay_buffer_config"),
+        ("sac", {"replay_buffer_config": {"type": "EpisodeReplayBuffer", "alpha": 0.5}}, "Prioritized"),
+    ],
+)
+def test_an_option_that_rllib_would_ignore_is_refused(algorithm, options, message):
+    with pytest.raises(dreamray.InputError, match=f"has no effect.*{message}"):
+        algorithm_config(RllibConfig(algorithm=algorithm, options=options))
+
+
+def test_options_that_are_switched_on_or_harmless_are_taken():
+    options = {"use_kl_loss": True, "kl_coeff": 0.3, "use_circular_buffer": False, "simple_queue_size": 4}
+    assert algorithm_config(RllibConfig(algorithm="appo", options=options)).kl_coeff == 0.3
+    assert algorithm_config(RllibConfig(options={"use_gae": True, "use_kl_loss": False, "kl_coeff": 0.0})).kl_coeff == 0
+
+
+@pytest.mark.parametrize("algorithm", SMALL)
+@pytest.mark.parametrize("table", ["{}", "{}_in_the_real_arena"])
+def test_our_own_defaults_reach_rllib(algorithm, table):
+    defaults = tomllib.loads(Path(checkpointing.__file__).with_name("defaults.toml").read_text())
+    options = defaults[table.format(algorithm)]["controller"]["options"]
+    config = algorithm_config(RllibConfig(algorithm=algorithm, options=options))
+    for key, value in options.items():
+        assert value.items() <= config[key].items() if isinstance(value, dict) else value == config[key]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ from dreamray.training.learner import Metrics
 from dreamray.training.workers import Shipment
 
 _MIN_ROWS_A_RUNNER = 8
-_ATTEMPTS_IN_THE_DREAM = 3
+_ATTEMPTS = 3
 _LOSSES_SHOWN = ("policy_loss", "vf_loss", "qf_loss", "entropy")
 # How long Ray may take to see that the collectors' CPUs are free.
 _SETTLE_SECONDS = 2.0
@@ -105,6 +105,8 @@ class RllibLearner:
         self.weights, self.carried = bundle.controller.weights.clone(), carried
         self._algorithm: Any = None
         self._ran_dry = False
+        self._env_failure: Exception | None = None
+        self._steps_by_runner: dict[int, int] = {}
 
     @property
     def finished(self) -> bool:
@@ -115,19 +117,27 @@ class RllibLearner:
         return self.done >= self.total
 
     def step(self) -> Metrics:
-        failure, attempts = BaseException(), self._env.retries + 1 if self._is_real else _ATTEMPTS_IN_THE_DREAM
-        for attempt in range(attempts):
-            if attempt:
-                self._say(f"RLlib starts again from its last iteration, after {describe(failure):.200}")
+        """The env's own failures are retried `env.retries` times. Others, such as a lost runner, count apart."""
+        env_failures = failures = 0
+        while True:
+            self._env_failure = None
             try:
                 with silenced():
                     return self._iterate()
             except Exception as error:  # RLlib raises many kinds
-                failure = error.cause if isinstance(error, RayTaskError) else error
+                if self._is_real and self._algorithm is not None:
+                    self._count_last_real_steps()
                 self.close()
-                if isinstance(failure, InputError):
-                    raise failure from None
-        raise RunError(f"RLlib failed {attempts} time(s) in a row: {describe(failure):.500}") from failure
+                failure = self._env_failure or (error.cause if isinstance(error, RayTaskError) else error)
+            if self._env_failure:
+                env_failures += 1
+            else:
+                failures += 1
+            if isinstance(failure, InputError) or env_failures > self._env.retries:
+                raise failure
+            if failures == _ATTEMPTS:
+                raise RunError(f"RLlib failed {failures} time(s) in a row: {describe(failure):.500}") from failure
+            self._say(f"RLlib starts again from its last iteration, after {describe(failure):.200}")
 
     def save(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.done, self.steps, self._ran_dry])
@@ -176,7 +186,7 @@ class RllibLearner:
         config.debugging(seed=training_seed(self._seed, self.done))
         # Or else RLlib leaves a folder in ~/ray_results.
         self._algorithm = type("Algorithm", (cast(type, config.algo_class),), {"_setup_logdir": _no_logdir})(config)
-        self._done_at_build, self._steps_at_build = self.done, self.steps
+        self._done_at_build, self._steps_at_build, self._steps_by_runner = self.done, self.steps, {}
         if carried := self.carried:
             self._on_learner(lambda learner: _restore(learner, carried))
             self._algorithm.env_runner_group.sync_weights(
@@ -196,19 +206,31 @@ class RllibLearner:
             time.sleep(0.1)
         return wanted
 
-    def _count_real_steps(self, stop: bool = False) -> None:
-        def look(runner: Any) -> tuple[int, bool, Exception | None]:
+    def _count_real_steps(self, stop: bool = False, runner_ids: list[int] | None = None) -> None:
+        def look(runner: Any) -> tuple[int, int, bool, Exception | None]:
             world = runner.env.unwrapped.perceived
             if stop:
                 world.allowance = 0
-            return world.real_steps, world.ran_dry, world.failure
+            return runner.worker_index, world.real_steps, world.ran_dry, world.failure
 
         group = self._algorithm.env_runner_group
-        answers = group.foreach_env_runner(look, local_env_runner=not group.num_remote_env_runners())
-        steps, ran_dry, failures = zip(*answers, strict=True)
-        self.steps, self._ran_dry = self._steps_at_build + sum(steps), any(ran_dry)
-        if any(failures):
-            raise next(filter(None, failures))
+        answers = group.foreach_env_runner(
+            look, local_env_runner=not group.num_remote_env_runners(), remote_worker_ids=runner_ids
+        )
+        runners, steps, ran_dry, failures = zip(*answers, strict=True)
+        self._steps_by_runner.update(zip(runners, steps, strict=True))
+        self.steps, self._ran_dry = self._steps_at_build + sum(self._steps_by_runner.values()), any(ran_dry)
+        if failure := next(filter(None, failures), None):
+            self._env_failure = failure
+            raise failure
+
+    def _count_last_real_steps(self) -> None:
+        """Each runner is asked alone, since one may be lost. That one keeps the count of its last iteration."""
+        ran_dry, runners = self._ran_dry, self._algorithm.env_runner_group.num_remote_env_runners()
+        for runner_ids in [[number + 1] for number in range(runners)] or [None]:
+            with silenced(), contextlib.suppress(Exception):
+                self._count_real_steps(stop=True, runner_ids=runner_ids)
+        self._ran_dry = ran_dry  # stopping a runner makes it run dry
 
     def _on_learner(self, function: Callable[[Any], Any]) -> Any:
         return next(iter(self._algorithm.learner_group.foreach_learner(function))).get()
@@ -238,6 +260,8 @@ def _state_of(learner: Any) -> dict[str, Tensor]:
         state |= with_prefix(f"moments.{name}", flat_moments(optimizer.state_dict()["state"]))
     if hasattr(learner, "curr_log_alpha"):
         state["log_alpha"] = learner.curr_log_alpha[DEFAULT_MODULE_ID]
+    if getattr(learner.config, "use_kl_loss", False):
+        state["kl_coeff"] = learner.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID]
     return {key: value.detach().to("cpu", copy=True) for key, value in state.items()}
 
 
@@ -249,6 +273,8 @@ def _restore(learner: Any, state: dict[str, Tensor]) -> None:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
     if "log_alpha" in state:
         learner.curr_log_alpha[DEFAULT_MODULE_ID].copy_(state["log_alpha"])
+    if "kl_coeff" in state:
+        learner.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID].copy_(state["kl_coeff"])
 
 
 def _no_logdir(algorithm: Any) -> None:
