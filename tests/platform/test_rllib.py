@@ -160,7 +160,7 @@ def test_an_env_that_fails_in_the_real_arena_is_retried_only_as_asked(tmp_path, 
 
     monkeypatch.setattr(RllibLearner, "_build", build_and_break_the_env)
     words = ["env.kwargs.fault=raise", f"env.kwargs.after={tmp_path / 'after'}", f"env.retries={retries}"]
-    with pytest.raises(dreamray.RunError, match=r"^\S+Faulty failed .*the gearbox jammed"):
+    with pytest.raises(dreamray.RunError, match=r"^\S+Faulty failed.*the gearbox jammed"):
         train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real")
     # In each attempt three envs play two steps, and then the first of them fails.
     assert len(learners) == retries + 1 and learners[0].steps == 6 * len(learners)
