@@ -66,3 +66,47 @@ def test_nothing_is_clipped_on_the_way_in_or_out(tmp_path):
     [episode] = minari.MinariDataset(tmp_path / "back" / "data")
     assert episode.observations.ravel().tolist() == [0, 3, 0]
     assert episode.actions.ravel().tolist() == pytest.approx([0.5, -20])
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+@pytest.mark.parametrize("key", ["arm/angle", "arm.angle"])
+def test_namespaces_and_keys_with_separators_survive(tmp_path, data_format, key):
+    angles, torques = np.float32([[0.25], [0.5], [0.75]]), np.float32([[-1], [0.5]])
+    space = Dict({key: Box(-1, 1), "hand": Dict({key: Box(-1, 1)})})
+    buffer = minari.data_collector.EpisodeBuffer(
+        observations={key: angles, "hand": {key: -angles}},
+        actions={key: torques, "hand": {key: -torques}},
+        **{"rewards": [1, 2], "terminations": [0, 1], "truncations": [0, 0], "infos": {key: angles * 2}},
+    )
+    spaces = {"observation_space": space, "action_space": space}
+    minari.create_dataset_from_buffers("lab/raw/run-v0", [buffer], data_format=data_format, **spaces)
+    store = dreamray.import_logs("lab/raw/run-v0", "store", labels=key)
+    dreamray.export_minari(store, tmp_path / "datasets" / "lab" / "arm" / "run-v0")
+    assert minari.list_local_datasets()["lab/arm/run-v0"]["dataset_id"] == "lab/arm/run-v0"
+    assert "lab/arm" in minari.namespace.list_local_namespaces()
+    [episode] = minari.load_dataset("lab/arm/run-v0")
+    for part in ("observations", "actions", "infos"):
+        np.testing.assert_equal(getattr(episode, part), getattr(buffer, part))
+    [back] = EpisodeStore.open(dreamray.import_logs("lab/arm/run-v0", "back", labels=key))
+    np.testing.assert_equal((back.obs, back.labels), ({key: angles, f"hand.{key}": -angles}, buffer.infos))
+    with pytest.raises(dreamray.InputError, match="name its folder like"):
+        dreamray.export_minari(store, "datasets/lab/no version")
+
+
+@pytest.mark.parametrize(
+    ("own_limit", "options", "last"),
+    [(None, {}, "terminated"), (3, {}, "truncated"), (None, {"time_limit": 3}, "truncated")],
+)
+def test_both_flags_are_a_failure_except_at_the_time_limit(tmp_path, own_limit, options, last):
+    def buffer(steps):
+        ends = np.arange(steps) == steps - 1
+        columns = {"actions": [0] * steps, "rewards": [1] * steps, "terminations": ends, "truncations": ends}
+        return minari.data_collector.EpisodeBuffer(observations=np.zeros((steps + 1, 1), np.float32), **columns)
+
+    spaces = {"observation_space": Box(-1, 1), "action_space": Discrete(2)}
+    minari.create_dataset_from_buffers("both-v0", [buffer(2), buffer(3)], **spaces)
+    metadata = tmp_path / "datasets" / "both-v0" / "data" / "metadata.json"
+    env_spec = gym.envs.registration.EnvSpec("Absent-v0", "absent:Env", max_episode_steps=own_limit)
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"env_spec": env_spec.to_json()}))
+    store = EpisodeStore.open(dreamray.import_logs("both-v0", "store", **options))
+    assert [episode.ending for episode in store] == ["terminated", last]

@@ -28,6 +28,10 @@ class LogOptions(Settings):
     """the column that tells episodes apart, or none"""
     step: str | None = None
     """the column that counts steps, which shows missing rows, or none"""
+    time: str | None = None
+    """the column of times that shows the order of the rows, or those of a date and a clock time, or none"""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """the order of day, month and year, where a date such as 01/02/2024 leaves it open"""
     labels: str | None = None
     """labels for codec.losses, one for each name or pattern, as in basin,angle_*"""
     done_means: Literal["terminated", "truncated"] | None = None

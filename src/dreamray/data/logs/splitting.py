@@ -10,6 +10,7 @@ from dreamray.core.episode import Ending
 from dreamray.core.errors import InputError
 from dreamray.data.logs.columns import Rows
 from dreamray.data.logs.options import LogOptions
+from dreamray.data.logs.times import falls
 
 # A longer episode is stored in pieces, so that memory stays flat.
 MAX_EPISODE_BYTES = 2**27
@@ -26,6 +27,7 @@ class Episodes:
     steps: np.ndarray
     has_last_row: np.ndarray
     endings: np.ndarray  # places in ENDINGS
+    both_flags: np.ndarray  # as in Episode
     dropped: int  # rows, at gaps
 
     @property
@@ -40,6 +42,7 @@ class Splitter:
     def __init__(self, options: LogOptions) -> None:
         self._options = options
         self._stride: float | None = None
+        self._first_time: float | None = None
         self._names: list[np.ndarray] = []  # of each episode: its mark, its first row, and whether a flag ended it
 
     def split(self, blocks: Iterable[Rows]) -> Iterator[Episodes]:
@@ -67,14 +70,16 @@ class Splitter:
         """The rows after which an episode begins."""
         if "episode" in rows:
             # A blank belongs to the episode above, as in a spreadsheet that names each once.
-            named = np.maximum.accumulate(np.where(np.isnan(rows["episode"]), 0, np.arange(len(rows["row"]))))
-            marks = np.nan_to_num(rows["episode"][named])
+            marks = np.nan_to_num(filled_down(rows["episode"]))
             ends = _next(marks) != marks
         else:
-            flagged, blank = _flagged(rows), self._is_blank(rows)
+            flagged, blank = flagged_rows(rows), self._is_blank(rows)
             ends = np.where(blank, flagged | _previous(flagged), flagged & ~_next(blank))
             if "step" in rows:
                 ends |= _next(rows["step"]) <= np.minimum(rows["step"], 1)
+            elif "time" in rows:
+                self._first_time = float(rows["time"][0]) if self._first_time is None else self._first_time
+                ends |= _time_falls(rows) & (_next(rows["time"]) == self._first_time)
         if "first" in rows:
             ends |= _next(rows["first"]) > 0
         ends[-1] = False
@@ -106,8 +111,9 @@ class Splitter:
         steps = lasts + 1 - firsts - only_ends[lasts]
         firsts, steps, has_last_row = firsts[steps > 0], steps[steps > 0], only_ends[lasts][steps > 0]
         last_steps = firsts + steps - 1
-        endings = self._endings({role: f[last_steps] for role, f in flags.items()}, steps, rows["row"][last_steps])
-        return Episodes(rows, firsts, steps, has_last_row, endings, int(broken.sum()))
+        last_flags = {role: flag[last_steps] for role, flag in flags.items()}
+        endings, both_flags = self._endings(last_flags, steps, rows["row"][last_steps])
+        return Episodes(rows, firsts, steps, has_last_row, endings, both_flags, int(broken.sum()))
 
     def _gaps(self, rows: Rows, ends: np.ndarray, only_ends: np.ndarray, flagged: np.ndarray) -> tuple[np.ndarray, ...]:
         """The rows that cannot be used, and those that the next row does not follow from."""
@@ -126,6 +132,9 @@ class Splitter:
             self._stride = self._stride or float(np.median(np.nan_to_num(strides[~ends], nan=1)))
             astray = (abs(strides - self._stride) > abs(self._stride) / 2) | (strides <= 0)
             jumps[f"the next row's step does not follow this one's; give {split}, or --step none"] = astray
+        if "time" in rows:
+            cause = "time goes back after this row, within an episode; sort the rows by episode and time"
+            jumps[f"{cause}, or give {split}, or --time none"] = _time_falls(rows)
         for role, values in rows.items():
             if role.startswith("next:"):
                 after = _next(rows[f"obs:{role[5:]}"])
@@ -139,7 +148,7 @@ class Splitter:
             raise InputError(f"row {rows['row'][place]}: {cause}")
         return np.any(list(broken.values()), axis=0), np.any(list(jumps.values()), axis=0)
 
-    def _endings(self, flags: dict[str, np.ndarray], steps: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    def _endings(self, flags: dict[str, np.ndarray], steps: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
         options, never = self._options, np.zeros(len(steps), bool)
         terminated, truncated, done = (flags.get(role, never) for role in _FLAGS)
         if list(flags) == ["done"] and done.any() and not (options.done_means or options.time_limit):
@@ -149,9 +158,9 @@ class Splitter:
             )
         if "terminated" in flags or ("truncated" not in flags and options.done_means == "truncated"):
             truncated = truncated | (done & ~terminated)
-        if options.time_limit:
-            truncated = truncated | (steps >= options.time_limit)
-        return np.where(truncated, 2, terminated | done)
+        at_limit = steps >= (options.time_limit or np.inf)
+        both = terminated & truncated & ~at_limit
+        return np.where((truncated & ~both) | at_limit, 2, terminated | done), both
 
     def _refuse_interleaving(self) -> None:
         if not self._names or self._options.gaps == "split":
@@ -189,12 +198,22 @@ def _previous(values: np.ndarray) -> np.ndarray:
     return _next(values[::-1])[::-1]
 
 
-def _flagged(rows: Rows) -> np.ndarray:
+def filled_down(values: np.ndarray) -> np.ndarray:
+    """A NaN takes the value above it."""
+    return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
+
+
+def _time_falls(rows: Rows) -> np.ndarray:
+    time = filled_down(rows["time"])
+    return np.append(falls(time[:-1], time[1:], rows["spelled"][1:]), False)
+
+
+def flagged_rows(rows: Rows) -> np.ndarray:
     return np.any([np.zeros(len(rows["row"]), bool), *(rows[role] > 0 for role in _FLAGS if role in rows)], axis=0)
 
 
 def _is_bad(values: np.ndarray) -> np.ndarray:
-    """Stores hold float32, so what overflows that is infinite too."""
+    """Models compute in float32, so what overflows that is infinite too."""
     if values.dtype.kind != "f":
         return np.zeros(len(values), bool)
     return np.logical_not((abs(values) <= np.finfo(np.float32).max).reshape(len(values), -1).all(1))

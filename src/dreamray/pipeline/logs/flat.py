@@ -14,6 +14,7 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.data.logs.arrays import Arrays
 from dreamray.data.logs.columns import Rows
 from dreamray.data.logs.options import LogOptions
+from dreamray.data.logs.order import OldestFirst
 from dreamray.data.logs.splitting import ENDINGS, Episodes, Splitter
 from dreamray.data.logs.tables import Table
 from dreamray.envs.actions import Actions
@@ -34,19 +35,28 @@ class FlatLogs:
 
     def __init__(self, places: list[Path], options: LogOptions) -> None:
         self._options, self._files = options, [file for place in places for file in _files(place)]
+        self._opened: dict[Path, OldestFirst] = {}
         self.dropped = 0
         with _naming(self._files[0]):
             self.columns = self._open(self._files[0]).columns
-            first = next(iter(self._open(self._files[0])), None)
+            first = next(self._open(self._files[0]).top_down(), None)
             if first is None:
                 raise InputError("it has no steps")
         self._first: Rows = first
 
+    @property
+    def totals(self) -> int:
+        return sum(log.reader.totals for log in self._opened.values())
+
+    @property
+    def reversed_files(self) -> list[str]:
+        return [file.name for file, log in self._opened.items() if log.is_reversed]
+
     def spaces(self, observation: gym.Space | str | None, action: gym.Space | str | None) -> tuple[gym.Space, ...]:
         """Those that are not given are guessed, which for actions takes a pass over the logs."""
-        guessed = guess_observation_space(_under("obs", self._first))
+        guessed = guess_observation_space(_under("obs", self._first), self._observations())
         if isinstance(observation, str):
-            observation = parse_space(observation, guessed.shape or (), guessed.dtype or np.float32)
+            observation = parse_space(observation, guessed.shape or (), guessed.dtype)
         if "action" not in self._first:
             action = gym.spaces.Discrete(1)
         elif isinstance(action, str):
@@ -62,16 +72,21 @@ class FlatLogs:
                 converted = _convert(part, spec, observations, actions)
             yield converted
 
-    def _open(self, file: Path) -> Table | Arrays:
-        return (Arrays if file.suffix.lower() == ".npz" else Table)(file, self._options)
+    def _open(self, file: Path) -> OldestFirst:
+        if file not in self._opened:
+            reader = (Arrays if file.suffix.lower() == ".npz" else Table)(file, self._options)
+            self._opened[file] = OldestFirst(reader, self._options)
+        return self._opened[file]
+
+    def _observations(self) -> Iterator[Rows]:
+        for file in self._files:
+            with _naming(file):
+                yield from (_under("obs", rows) for rows in self._open(file).top_down())
 
     def _parts(self, only_steps: bool = False) -> Iterator[tuple[Path, Episodes]]:
         for file in self._files:
             with _naming(file):
-                reader = self._open(file)
-                if only_steps:
-                    reader.columns = reader.columns.only_steps()
-                for part in Splitter(self._options).split(reader):
+                for part in Splitter(self._options).split(self._open(file).rows(only_steps)):
                     form = (_form(self._first) if only_steps else {}) | _form(part.rows)
                     if form != _form(self._first):
                         raise InputError(f"it holds {form}, but {self._files[0].name} holds {_form(self._first)}")
@@ -123,6 +138,7 @@ def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions:
     if following := {key: values[last_steps] for key, values in _under("next", rows).items()}:
         known = np.all([np.isfinite(v).reshape(len(v), -1).all(1) for v in following.values()], axis=0) & ~has_last_obs
         for key, values in following.items():
+            obs[key] = obs[key].astype(np.result_type(obs[key], values), copy=False)
             obs[key][last_places[known]] = values[known].reshape(-1, *obs[key].shape[1:])
         has_last_obs = has_last_obs | known
     labels = {name: values[seen] for name, values in _under("label", rows).items()}
@@ -134,11 +150,12 @@ def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions:
     refuse_outside(spec.observation, raw_obs, rows["row"][seen], "observation")
     refuse_outside(spec.action, raw_actions, rows["row"][acting], "action")
     obs, action = observations.to_model(raw_obs, len(seen)), actions.to_model(raw_actions, len(acting))
-    reward = rows["reward"][acting].astype(np.float32) if "reward" in rows else np.zeros(len(acting), np.float32)
+    reward = rows["reward"][acting] if "reward" in rows else np.zeros(len(acting))
     episodes = []
     listed = zip((ends - part.steps).tolist(), ends.tolist(), part.endings.tolist(), has_last_obs.tolist(), strict=True)
     for number, (first, end, ending, has_last) in enumerate(listed):
         frames = slice(first + number, end + number + 1)
         own_obs, own_labels = {k: v[frames] for k, v in obs.items()}, {k: v[frames] for k, v in labels.items()}
-        episodes.append(Episode(own_obs, action[first:end], reward[first:end], ENDINGS[ending], has_last, own_labels))
+        acted, both = slice(first, end), bool(part.both_flags[number])
+        episodes.append(Episode(own_obs, action[acted], reward[acted], ENDINGS[ending], has_last, own_labels, both))
     return episodes

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.files import new_folder
 from dreamray.core.spaces import EnvSpec
+from dreamray.data.endings import undeclared_limit
 from dreamray.data.logs.columns import Columns
 from dreamray.data.logs.options import LogOptions
 from dreamray.data.store import in_shards, shard_path, write_shard
@@ -43,6 +44,8 @@ class Imported:
     without_last_obs: int = 0
     total_reward: float = 0.0
     dropped_rows: int = 0
+    total_rows: int = 0
+    reversed_files: list[str] = field(default_factory=list)
 
     @property
     def episodes(self) -> int:
@@ -57,6 +60,10 @@ class Imported:
         lines += [
             ("steps", f"{self.steps:,}" + (f"; {self.dropped_rows:,} row(s) dropped" if self.dropped_rows else ""))
         ]
+        if self.total_rows:
+            lines += [("totals", f"{self.total_rows:,} row(s) of totals or averages dropped")]
+        if self.reversed_files:
+            lines += [("newest first", f"{_listed(self.reversed_files)}, read from the bottom")]
         lines += [("mean return", f"{self.total_reward / self.episodes:.6g}"), *treatments(self.spec)]
         if columns := self.columns:
             sources = columns.roles | {f"label {name}": names for name, names in columns.labels.items()}
@@ -89,7 +96,7 @@ def import_logs(
         observation_space = to_space(facts.spec.observation) if observation_space is None else observation_space
         action_space = to_space(facts.spec.action) if action_space is None else action_space
         config = config.model_copy(update={"keys": tuple(facts.spec.shapes)})
-        if not (dataset or parsed.time_limit or facts.declared_limit is None):
+        if not (parsed.time_limit or facts.declared_limit is None):
             parsed = parsed.model_copy(update={"time_limit": -(-facts.max_steps // config.action_repeat)})
     source = MinariLogs(dataset, parsed) if dataset else FlatLogs(places, parsed)
     with new_folder(Path(out).expanduser()) as folder:
@@ -102,15 +109,22 @@ def _write(source: FlatLogs | MinariLogs, config: EnvConfig, observation: Any, a
     observation, action = source.spaces(observation, action)
     spec = describe_spaces(observation, action, config)
     imported = Imported(folder, spec, source.columns)
+    lengths, with_both_flags = Counter[int](), Counter[int | None]()
     for number, shard in enumerate(in_shards(itertools.chain.from_iterable(source.episodes(spec)), spec)):
         write_shard(shard_path(folder, number), spec, shard)
         imported.steps += sum(map(len, shard))
         imported.endings.update(episode.ending for episode in shard)
+        lengths.update(map(len, shard))
+        with_both_flags.update(len(episode) for episode in shard if episode.both_flags)
         imported.without_last_obs += sum(not episode.has_last_obs for episode in shard)
         imported.total_reward += float(np.concatenate([episode.reward for episode in shard]).sum(dtype=np.float64))
     if not imported.steps:
         raise InputError("the logs hold no step that can be used")
-    imported.dropped_rows = source.dropped
+    # The store takes these for truncated once it has seen every length.
+    at_limit = with_both_flags[undeclared_limit(lengths)]
+    imported.endings += Counter(truncated=at_limit, terminated=-at_limit)
+    imported.dropped_rows, imported.total_rows = source.dropped, source.totals
+    imported.reversed_files = list(source.reversed_files)
     return imported
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -29,10 +30,9 @@ _DATASET_ID = re.compile(r"([\w.-]+/)*[\w.-]+-v\d+")
 
 def find_dataset(place: Path) -> Path | None:
     """The data folder of a dataset, given by its folder or by the id of a local one."""
-    root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
     folders = [place / "data", place, place.parent if place.suffix == ".hdf5" else place]
     if not place.exists() and _DATASET_ID.fullmatch(place.as_posix()):
-        folders.append(root / place / "data")
+        folders.append(_root() / place / "data")
         if not folders[-1].exists():
             raise InputError(f"there is no {place}; if it is a Minari dataset, run `minari download {place}` first")
     has_episodes = (folder for folder in folders if (folder / "main_data.hdf5").exists() or (folder / "0").is_dir())
@@ -40,18 +40,25 @@ def find_dataset(place: Path) -> Path | None:
 
 
 class MinariLogs:
-    columns, dropped = None, 0
+    columns, dropped, totals = None, 0, 0
+    reversed_files: tuple[str, ...] = ()
 
     def __init__(self, folder: Path, options: LogOptions) -> None:
-        if unused := options.model_dump(exclude_defaults=True).keys() - {"labels"}:
+        if unused := options.model_dump(exclude_defaults=True).keys() - {"labels", "time_limit"}:
             raise InputError(f"--{min(unused).replace('_', '-')} is for tables and .npz files; leave it out")
         self._folder, self._labels = folder, options.labels.split(",") if options.labels else None
         storage = _minari().dataset.minari_storage.MinariStorage
         with self._reading():
             # Without them, Minari would build whatever env the file names.
-            if not {"observation_space", "action_space"} <= storage.read_raw_metadata(folder).keys():
+            metadata = storage.read_raw_metadata(folder)
+            if not {"observation_space", "action_space"} <= metadata.keys():
                 raise InputError("its metadata.json lacks the spaces; save it again with a newer Minari")
             self._storage = storage.read(folder)
+            if metadata["data_format"] == "hdf5":
+                _follow_slashes(self._storage)
+            self._time_limit = options.time_limit or json.loads(metadata.get("env_spec") or "{}").get(
+                "max_episode_steps"
+            )
 
     def spaces(self, observation: gym.Space | str | None, action: gym.Space | str | None) -> tuple[gym.Space, ...]:
         own = self._storage.observation_space, self._storage.action_space
@@ -78,23 +85,23 @@ class MinariLogs:
                     raise InputError(f"episode {logged['id']}: {error}") from error
 
     def _convert(self, logged: dict, has_last_obs: bool, observations: Observations, actions: Actions) -> Episode:
-        reward = np.asarray(logged["rewards"], np.float32)
+        reward = np.asarray(logged["rewards"], np.float64)
         if not np.isfinite(reward).all():
             raise InputError(f"the reward of step {np.isfinite(reward).argmin()} is NaN or infinite")
-        steps, infos = len(reward), logged["infos"] or {}
-        ending: Ending = (
-            "truncated" if logged["truncations"][-1] else "terminated" if logged["terminations"][-1] else "cut"
-        )
+        steps, infos = len(reward), _by_path(logged["infos"] or {})
+        terminated, truncated = bool(logged["terminations"][-1]), bool(logged["truncations"][-1])
+        both_flags = terminated and truncated and steps < (self._time_limit or np.inf)
+        ending: Ending = "truncated" if truncated and not both_flags else "terminated" if terminated else "cut"
         labels = {}
         for name in self._labels or []:
-            if name not in infos or len(infos[name]) != steps + 1:
+            if name not in infos or np.shape(infos[name])[:1] != (steps + 1,):
                 raise InputError(f"--labels: its infos have no {name!r} for each observation; they have {list(infos)}")
             labels[name] = np.asarray(infos[name], np.float32).reshape(steps + 1, -1)
         obs, action = (
             observations.to_model(logged["observations"], steps + 1),
             actions.to_model(logged["actions"], steps),
         )
-        return Episode(obs, action, reward, ending, has_last_obs, labels)
+        return Episode(obs, action, reward, ending, has_last_obs, labels, both_flags)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -111,7 +118,10 @@ def export_minari(store: str | os.PathLike[str], out: str | os.PathLike[str]) ->
     minari, episodes, path = _minari(), EpisodeStore.open(Path(store)), Path(out).expanduser()
     spec = _as_stored(episodes.spec)
     observations, actions = Observations(spec), Actions(spec.action)
-    name = re.sub(r"[^\w-]", "_", path.name)
+    dataset_id, names = _dataset_id(path), {name for episode in episodes for name in episode.labels}
+    names |= {str(key) for space in (spec.observation, spec.action) for route in leaves(space) for key in route}
+    # HDF5 takes these for paths, and Minari could not read them back.
+    data_format = "arrow" if any("/" in name or name in ("", ".") for name in names) else "hdf5"
 
     def buffer(episode: Episode) -> Any:
         is_last = np.arange(len(episode)) == len(episode) - 1
@@ -126,12 +136,52 @@ def export_minari(store: str | os.PathLike[str], out: str | os.PathLike[str]) ->
 
     with new_folder(path) as folder:
         spaces = to_space(spec.observation), to_space(spec.action)
-        storage = minari.dataset.minari_storage.MinariStorage.new(folder / "data", *spaces, jpeg_encoding=False)
-        dataset_id = name if re.search(r"-v\d+$", name) else f"{name}-v0"
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            folder / "data", *spaces, data_format=data_format, jpeg_encoding=False
+        )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(map(buffer, episodes))
         storage.update_episode_metadata({_HAS_LAST_OBS: episode.has_last_obs} for episode in episodes)
+    namespace = dataset_id.rpartition("/")[0]
+    if namespace and namespace not in minari.namespace.list_local_namespaces():
+        minari.namespace.create_namespace(namespace)
     return path
+
+
+def _root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+
+
+def _dataset_id(path: Path) -> str:
+    """Among the local datasets, Minari wants the id to be the path from their root."""
+    if not path.resolve().is_relative_to(root := _root().resolve()):
+        name = re.sub(r"[^\w-]", "_", path.name)
+        return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    dataset_id = path.resolve().relative_to(root).as_posix()
+    parts = _minari().dataset.minari_dataset.DATASET_ID_RE.fullmatch(dataset_id)
+    if not (parts and parts["version"]):
+        raise InputError(f"Minari could not list a dataset named {dataset_id}; name its folder like lab/arm/run-v0")
+    return dataset_id
+
+
+def _follow_slashes(storage: Any) -> None:
+    """HDF5 nests a key such as arm/angle. Minari writes one, but then looks for a key named arm in the space."""
+    decode = storage._decode_space
+
+    def by_the_keys_of_the_space(group: Any, space: gym.Space) -> Any:
+        if not isinstance(space, gym.spaces.Dict):
+            return decode(group, space)
+        return {key: by_the_keys_of_the_space(group[key], part) for key, part in space.spaces.items()}
+
+    storage._decode_space = by_the_keys_of_the_space
+
+
+def _by_path(infos: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested infos under names such as arm/angle, which is also what HDF5 makes of a key with a slash."""
+    flat = {}
+    for key, value in infos.items():
+        flat |= _by_path(value, f"{prefix}{key}/") if isinstance(value, dict) else {prefix + key: value}
+    return flat
 
 
 def _as_stored(spec: EnvSpec) -> EnvSpec:

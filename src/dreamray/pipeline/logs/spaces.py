@@ -1,6 +1,7 @@
 """The spaces of logs: as the user typed them, or as the numbers suggest."""
 
 import ast
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,10 +11,13 @@ import numpy as np
 from dreamray.core.errors import InputError, describe
 from dreamray.core.spaces import ONLY_KEY, BoxSpec, DiscreteSpec, SpaceSpec, assemble, follow, key_of, leaves
 from dreamray.envs.actions import Scaled
+from dreamray.envs.spaces import MAX_VECTOR_SIZE, UNBOUNDED
 
 MAX_GUESSED_CHOICES = 32
 # Of a Box's width: logs are often rounded.
 _TOLERANCE = 1e-3
+# The share of a usual change, or of a Box's width, that rounding to float32 may cost.
+_LOST_OF_A_CHANGE, _LOST_OF_A_WIDTH = 1e-2, 1e-4
 _NAMES: dict[str, Any] = {
     **{name.lower(): getattr(gym.spaces, name) for name in ("Discrete", "MultiDiscrete", "MultiBinary", "Dict")},
     **{name: np.dtype(name).type for name in ("float32", "float64", "uint8", "uint16", "int8", "int32", "int64")},
@@ -22,10 +26,11 @@ _NAMES: dict[str, Any] = {
 }
 
 
-def parse_space(text: str, shape: tuple[int, ...], dtype: Any = np.float32) -> gym.Space:
+def parse_space(text: str, shape: tuple[int, ...], dtype: Any = None) -> gym.Space:
     """As gymnasium writes one. A Box with plain bounds and no shape gets the data's. Nothing is evaluated."""
 
     def box(low: Any, high: Any, shape: Any = shape, dtype: Any = dtype) -> gym.Space:
+        dtype = dtype or _float_type(np.array(low), np.array(high))
         if np.ndim(low) or np.ndim(high):
             low, high = np.array(np.broadcast_arrays(low, high), dtype)
             shape = low.shape
@@ -55,13 +60,42 @@ def parse_space(text: str, shape: tuple[int, ...], dtype: Any = np.float32) -> g
     return space
 
 
-def guess_observation_space(obs: dict[str, np.ndarray]) -> gym.Space:
-    """Logs cannot show bounds, so there are none but a byte's."""
+def guess_observation_space(obs: dict[str, np.ndarray], later: Iterable[dict[str, np.ndarray]] = ()) -> gym.Space:
+    """Logs cannot show bounds, so there are none but a byte's. `later` rows are read only while `obs` leave doubt."""
     boxes: dict[str, gym.Space] = {}
+    wide = _beyond_float32(itertools.chain([obs], later))
     for key, values in obs.items():
         low, high = {"uint8": (0, 255), "bool": (0, 1)}.get(values.dtype.name, (-np.inf, np.inf))
-        boxes[key] = gym.spaces.Box(low, high, values.shape[1:], values.dtype.type if low == 0 else np.float32)
+        dtype = values.dtype.type if low == 0 else np.float64 if key in wide else np.float32
+        boxes[key] = gym.spaces.Box(low, high, values.shape[1:], dtype)
     return boxes[ONLY_KEY] if list(boxes) == [ONLY_KEY] else gym.spaces.Dict(list(boxes.items()))
+
+
+def _beyond_float32(blocks: Iterable[dict[str, np.ndarray]]) -> set[str]:
+    """The keys with a column whose usual change from row to row would be lost in float32."""
+    wide, last, unmoved = set[str](), dict[str, np.ndarray](), dict[str, np.ndarray]()
+    for obs in blocks:
+        for key, block in obs.items():
+            if np.can_cast(block.dtype, np.float32) or block[0].size > MAX_VECTOR_SIZE:
+                continue
+            values = np.ma.masked_invalid(block.reshape(len(block), -1).astype(np.float64).clip(-UNBOUNDED, UNBOUNDED))
+            if key in last and last[key].shape[1] != values.shape[1]:
+                return wide  # The import refuses such logs.
+            values, last[key] = np.ma.concatenate([last.get(key, values[:0]), values]), values[-1:]
+            changes = np.ma.masked_equal(abs(values[1:] - values[:-1]), 0)
+            usual = np.ma.median(changes, axis=0).filled(np.inf) if len(changes) else np.inf
+            if (abs(values - values.astype(np.float32)).filled(0).max(0) > _LOST_OF_A_CHANGE * usual).any():
+                wide.add(key)
+            unmoved[key] = unmoved.get(key, True) & np.isinf(usual) & (abs(values).filled(0).max(0) > 1)
+        if not any(unmoved[key].any() for key in unmoved.keys() - wide):
+            break
+    return wide
+
+
+def _float_type(low: np.ndarray, high: np.ndarray) -> type:
+    """The narrowest that tells the values of a Box apart."""
+    blur = np.finfo(np.float32).eps * np.maximum(abs(low), abs(high))
+    return np.float64 if ((high > low) & (blur > _LOST_OF_A_WIDTH * (high - low))).any() else np.float32
 
 
 def guess_action_space(batches: Iterable[np.ndarray]) -> gym.Space:
@@ -76,7 +110,8 @@ def guess_action_space(batches: Iterable[np.ndarray]) -> gym.Space:
     if one_hot and low.size > 1:
         return gym.spaces.Discrete(low.size)
     if not whole or (high - low >= MAX_GUESSED_CHOICES).any():
-        return gym.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+        dtype = _float_type(low, high)
+        return gym.spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
     counts, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
     if low.size == 1:
         return gym.spaces.Discrete(counts.item(), start=starts.item())
@@ -112,7 +147,7 @@ def refuse_outside(space: SpaceSpec, batch: Any, numbers: np.ndarray, what: str)
             inside = (places >= 0) & (places < leaf.choices) & (places % 1 == 0)
         elif what == "action" and isinstance(leaf, BoxSpec):
             box = Scaled(leaf)
-            slack = _TOLERANCE * (box.high - box.low) + 1e-6 * abs(values)
+            slack = _TOLERANCE * (box.high - box.low) + (1e-12 if leaf.dtype == "float64" else 1e-6) * abs(values)
             inside = abs(values - values.clip(box.low, box.high)) <= slack
         else:
             continue
