@@ -126,9 +126,9 @@ def test_eval_films_the_first_episode(capfd, cartpole_run, name):
     assert main(["eval", str(cartpole_run.folder), "--episodes", "1", "--video", name, "--json"]) == 0
     steps = json.loads(capfd.readouterr().out)["return_mean"]
     if name.endswith("mp4"):
-        assert cv2.VideoCapture(name).get(cv2.CAP_PROP_FRAME_COUNT) == steps
+        assert cv2.VideoCapture(name).get(cv2.CAP_PROP_FRAME_COUNT) == steps + 1
     else:
-        assert steps / 2 <= Image.open(name).n_frames <= steps  # equal frames are merged
+        assert steps / 2 <= Image.open(name).n_frames <= steps + 1  # equal frames are merged
 
 
 @pytest.mark.parametrize("name", presets())

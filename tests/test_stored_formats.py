@@ -84,8 +84,8 @@ def newest(tmp_path):
 @pytest.mark.parametrize("name", OPENERS)
 def test_a_newer_or_cut_off_file_is_refused_by_name(newest, name):
     path, whole = newest / name, (newest / name).read_bytes()
-    rewrite(path, lambda envelope: {"version": envelope["version"] + 1})
-    with pytest.raises(dreamray.InputError, match=f"{name} has format 2 .* upgrade dreamray"):
+    rewrite(path, lambda envelope: {"version": 99})
+    with pytest.raises(dreamray.InputError, match=f"{name} has format 99 .* upgrade dreamray"):
         OPENERS[name](path)
     for content in (whole[:-1], whole[: len(whole) // 2], whole[:20], b"", b"\xff" * 8 + whole[8:]):
         path.write_bytes(content)

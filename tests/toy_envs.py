@@ -72,6 +72,20 @@ class Faulty(Counting):
         )
 
 
+class Sluggish(Counting):
+    """Its steps take 15 ms each, until one episode has ended and left the file `once`."""
+
+    def __init__(self, once, **counting):
+        super().__init__(**counting)
+        self.once = Path(once)
+
+    def step(self, action):
+        time.sleep(0 if self.once.exists() else 0.015)
+        if self.t + 1 == self.length:
+            self.once.touch()
+        return super().step(action)
+
+
 class Witness(Counting):
     """Notes where each episode is played. With `company`, it waits until so many processes have played one."""
 

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from dreamray.core.errors import InputError, RunError, did_you_mean
+from dreamray.core.errors import INTERRUPTED, INTERRUPTED_CODE, InputError, RunError, did_you_mean
+from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.data.logs.options import LogOptions
 
 _SOURCE_HELP = "a preset, a gymnasium id, file.py:factory, an episode store or a TOML file"
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if extra and ("overrides" not in arguments or any(word.startswith("-") for word in extra)):
             raise InputError(f"unknown argument {extra[0]}; see `dreamray {arguments.name} --help`")
         arguments.overrides = [*getattr(arguments, "overrides", []), *extra]
-        with _stdout_to_stderr():
+        with interrupted_by_sigterm(), _stdout_to_stderr():
             if getattr(arguments, "plugin", None):
                 from dreamray.models.dynamics.kinds import import_plugin
 
@@ -50,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dreamray:", *str(error).splitlines(), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("dreamray: interrupted; `train` and `sweep` resume when run again", file=sys.stderr)
-        return 130
+        print("dreamray:", INTERRUPTED, file=sys.stderr)
+        return INTERRUPTED_CODE
     print(output)
     return 0
 
@@ -135,7 +136,8 @@ def _train(arguments: argparse.Namespace) -> str:
         advice = f"no real env has checked it; `dreamray eval {run.folder} --env ID` does"
         return f"dream return {run.result}, in {run.result.seconds['total']:,.0f} s\n{advice}\nrun folder {run.folder}"
     cost = f"{run.result.real_steps:,} real steps in {run.result.seconds['total']:,.0f} s"
-    return f"return {run.result}, from {cost}\nrun folder {run.folder}"
+    reused = f" ({count:,} of them also chose the agent)" if (count := run.result.reused_episodes) else ""
+    return f"return {run.result}{reused}, from {cost}\nrun folder {run.folder}"
 
 
 def _check(arguments: argparse.Namespace) -> str:

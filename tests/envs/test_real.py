@@ -43,7 +43,8 @@ def test_a_repeated_action_sums_its_rewards_and_counts_raw_steps():
     [
         ({"kwargs": {"ending": "terminated"}}, "terminated", 6),
         ({"kwargs": {"ending": "truncated"}}, "truncated", 6),
-        ({"kwargs": {"ending": "both"}}, "truncated", 6),
+        ({"kwargs": {"ending": "both"}}, "terminated", 6),
+        ({"kwargs": {"ending": "both"}, "max_steps": 6}, "truncated", 6),
         ({"max_steps": 5, "action_repeat": 3}, "truncated", 5),
         ({"allowance": 4, "action_repeat": 3}, "cut", 4),
     ],
@@ -61,7 +62,9 @@ def test_an_episode_does_not_depend_on_its_neighbours():
 
 @pytest.mark.parametrize("fault", ["raise", "hang"])
 def test_a_passing_fault_is_retried_to_the_same_episodes(tmp_path, fault):
-    played = play(toy("Faulty"), range(3), kwargs={"fault": fault, "once": str(tmp_path / "once")}, timeout=0.3)
+    played = play(
+        toy("Faulty"), range(3), kwargs={"fault": fault, "once": str(tmp_path / "once")}, timeout=0.3, retries=1
+    )
     assert (tmp_path / "once").exists()
     assert np.array_equal(played.returns, play(toy("Counting"), range(3)).returns)
 

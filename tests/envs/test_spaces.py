@@ -144,8 +144,9 @@ def test_an_image_is_the_same_however_the_env_lays_it_out():
 @pytest.mark.parametrize(
     ("observation", "action", "keys", "message"),
     [
-        (Dict({"x": VECTOR, "mission": Text(5)}), Discrete(2), None, "'mission' is a Text.* env.keys=x$"),
+        (Dict({"x": VECTOR, "mission": Text(5)}), Discrete(2), ["x", "mission"], "'mission' is a Text.* env.keys=x$"),
         (Dict(a=Tuple([VECTOR, Sequence(VECTOR)])), Discrete(2), ["a"], "'a.1' is a Sequence.* env.keys=a.0$"),
+        (Dict(x=VECTOR, near=Sequence(VECTOR)), Discrete(2), None, "'near' is a Sequence.* env.keys=x$"),
         (Text(5), Discrete(2), None, "env.pixels=true"),
         (Dict({"a.b": VECTOR, "a": Dict(b=VECTOR)}), Discrete(2), None, "must differ"),
         (functools.reduce(lambda inner, _: Tuple([inner]), range(17), VECTOR), Discrete(2), None, "nests deeper"),

@@ -20,8 +20,8 @@ def test_the_budget_is_a_hard_cap_and_every_step_is_counted(tmp_path_factory, bu
     env = {"kwargs": {"tally": str(folder / "tally"), "length": length}, "action_repeat": repeat}
     quick = ["dynamics.updates=1", "dynamics.later_updates=1", f"controller.arena={arena}", *GUARDED]
     result = train_tiny(toy("Counting"), folder / "run", *quick, env=env, budget={"real_steps": budget}).result
-    last_evaluation = result.episodes * min(length, 40)
-    assert len((folder / "tally").read_text()) - last_evaluation == result.real_steps <= budget
+    assert result.evaluation_steps == result.episodes * min(length, 40)
+    assert len((folder / "tally").read_text()) - result.evaluation_steps == result.real_steps <= budget
 
 
 def test_rounds_stop_when_they_no_longer_help(tmp_path):

@@ -20,7 +20,19 @@ from dreamray.pipeline.crew import Crew
 from dreamray.platform.session import ray_session
 from dreamray.training.workers import Shipment
 
-from helpers import GUARDED, TINY, TOYS, agent_bytes, is_alive, random_bundle, start_cli, toy, train_tiny, wait_until
+from helpers import (
+    BARELY,
+    GUARDED,
+    TINY,
+    TOYS,
+    agent_bytes,
+    is_alive,
+    random_bundle,
+    start_cli,
+    toy,
+    train_tiny,
+    wait_until,
+)
 
 
 def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
@@ -69,22 +81,54 @@ def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):
     assert agent_bytes(tmp_path / "run") == agent_bytes(cartpole_run)
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_agent(tmp_path, stop, code):
+def send(processes, stop):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(stop)
+
+
+def stop_as_slurm(process):
+    send([process, *process.children(recursive=True)], signal.SIGTERM)
+
+
+def kill_the_raylet(process):
+    send([child for child in process.children() if child.name() == "raylet"], signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("stop", "code", "last_line"),
+    [
+        pytest.param(lambda process: os.killpg(process.pid, signal.SIGINT), 130, "interrupted", id="ctrl-c"),
+        pytest.param(psutil.Process.terminate, 130, "interrupted", id="kubernetes"),
+        pytest.param(stop_as_slurm, 130, "interrupted", id="slurm"),
+        pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill"),
+        pytest.param(kill_the_raylet, 1, "Ray's raylet process died", id="ray dies"),
+    ],
+)
+def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(tmp_path, stop, code, last_line):
     slower = "controller.generations=60"
     process = start_cli("train", "cartpole", *TINY, slower, "workers=1", "--out", tmp_path / "stopped")
     wait_until((tmp_path / "stopped" / "agent.safetensors").exists)
     children = process.children(recursive=True)
-    if stop == signal.SIGINT:
-        os.killpg(process.pid, stop)  # as a terminal does
-    else:
-        process.kill()
-    assert "Traceback" not in process.communicate(timeout=30)[1]
+    stop(process)
+    errors = process.communicate(timeout=30)[1]
+    assert "Traceback" not in errors and "SIGTERM received" not in errors, errors
+    assert re.match(f"dreamray: .*{last_line}", errors.splitlines()[-1]), errors
     assert process.returncode == code
     wait_until(lambda: not any(map(is_alive, children)), seconds=10)
     resumed, unbroken = (train_tiny("cartpole", tmp_path / name, slower) for name in ("stopped", "unbroken"))
     assert agent_bytes(resumed) == agent_bytes(unbroken)
     assert resumed.result.rounds == unbroken.result.rounds
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_long_episode_shows_its_progress(tmp_path, workers, capfd, monkeypatch):
+    monkeypatch.setattr("dreamray.pipeline.display._SECONDS_BETWEEN_LINES", 0.3)
+    settings = [*TINY, *BARELY, f"workers={workers}", "env.batch=1", "env.max_steps=300", "evaluation.episodes=1"]
+    slow = {"kwargs": {"length": 300, "once": str(tmp_path / "once")}}
+    dreamray.train(toy("Sluggish"), *settings, out=tmp_path / "run", env=slow)
+    steps = [int(step) for step in re.findall(r"at step (\d+) of an episode", capfd.readouterr().err)]
+    assert len(set(steps)) > 1 and max(steps) <= 300
 
 
 def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
@@ -123,7 +167,7 @@ def test_a_lost_worker_costs_only_time(tmp_path, fault):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("raise", "the gearbox jammed"), ("die", "died 2 time"), ("hang", "no answer")]
+    ("fault", "message"), [("raise", "the gearbox jammed"), ("die", "died 3 time"), ("hang", "no answer")]
 )
 def test_an_env_that_keeps_failing_ends_the_run(tmp_path, fault, message):
     with pytest.raises(dreamray.RunError, match=message):

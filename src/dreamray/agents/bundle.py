@@ -37,7 +37,10 @@ class Blueprint(Settings):
     dream: DreamConfig
 
 
-_AGENT = TensorFormat("agent", 1, Blueprint, "copy it again, or run `dreamray train` again")
+ADDED_TENSORS = {
+    2: {"weights.dynamics.reward_offset": torch.zeros(()), "weights.dynamics.can_terminate": torch.ones(())}
+}
+_AGENT = TensorFormat("agent", 2, Blueprint, "copy it again, or run `dreamray train` again", added=ADDED_TENSORS)
 
 
 class Bundle(nn.Module):
@@ -110,7 +113,7 @@ class Bundle(nn.Module):
 
     def _penalty(self, state: State, action: Tensor) -> Tensor:
         assert self.coverage is not None
-        low, high = self.dynamics.reward_range.aminmax()
+        low, high = (self.dynamics.reward_range - self.dynamics.reward_offset).aminmax()
         unit = torch.stack([high - low, high.abs(), low.abs()]).amax()
         return self.coverage(torch.cat([self.dynamics.code(state), action], dim=1)) * (
             self.blueprint.dream.penalty * unit

@@ -58,7 +58,9 @@ def _parts(
         return {key: value.numpy() for key, value in bundle.codec.decode(dynamics.code(state)).items()}
 
     def observe(state: State) -> Any:
-        return observations.to_raw(decode(state)) if observation == "decoded" else dynamics.features(state).numpy()
+        return (
+            observations.to_raw(decode(state)) if observation == "decoded" else dynamics.features(state).numpy().copy()
+        )
 
     def draw(state: State) -> np.ndarray:
         return as_rgb(decode(state)[spec.image_keys[0]])

@@ -108,7 +108,7 @@ class _Seeing(nn.Module):
         if isinstance(part, OneHot):
             return (raw.flatten().long()[self._owners] == self._values).float()
         if not isinstance(part, Image):
-            return raw.flatten().float()
+            return raw.flatten().double()
         image = raw.float().movedim(part.axes, (0, 1))[part.window]
         image = image.reshape(*image.shape[:2], -1).permute(2, 0, 1)
         if not part.fits_bytes:

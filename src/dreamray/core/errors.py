@@ -4,6 +4,9 @@ import importlib.util
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+INTERRUPTED = "interrupted; `train` and `sweep` resume when run again"
+INTERRUPTED_CODE = 130
+
 
 class InputError(ValueError):
     """Something the user gave is wrong (exit code 2). The message also names the fix."""
@@ -13,14 +16,18 @@ class RunError(RuntimeError):
     """A run cannot go on (exit code 1). Its last checkpoint and best agent are intact."""
 
 
+class EnvError(RunError):
+    """The env's own code failed, as often as `env.retries` allows, so nothing may drive it again unasked."""
+
+
 def describe(error: BaseException) -> str:
     """Another library's error, on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def require_format(place: object, found: object, known: int = 1) -> None:
-    if found != known:
-        raise InputError(f"{place} has format {found!r:.20} and this dreamray reads format {known}; upgrade dreamray")
+    if found not in range(1, known + 1):
+        raise InputError(f"{place} has format {found!r:.20} and this dreamray reads up to {known}; upgrade dreamray")
 
 
 def require_extra(extra: str, needed_by: str, *modules: str) -> None:

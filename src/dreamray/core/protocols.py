@@ -54,8 +54,10 @@ class Dynamics(Protocol):
     def shape_noise(self, uniform: Tensor) -> Tensor:
         """Turn `[B, noise_size]` numbers in (0, 1) into the noise that `imagine` takes."""
 
-    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
-        """Dream a step."""
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
+        """Dream a step. With `end_noise`, uniform and one a row, the ending is drawn and the reward is that draw's."""
 
     def features(self, state: State) -> Tensor:
         """What a controller sees."""

@@ -1,7 +1,7 @@
 """What an env looks like, in a form that is stored with its episodes and its agent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
@@ -12,6 +12,10 @@ from dreamray.core.settings import Settings
 ONLY_KEY = "obs"
 # In one part of a space, learned from or not. An 8K colour frame has 100 million.
 MAX_VALUES = 2**27
+# Numbers of these types may differ by less than float32 can tell.
+WIDE_TYPES = frozenset(["float64", "int32", "uint32", "int64", "uint64"])
+# Wider than any picture's values, yet finite, as an image's bounds are.
+_ANY_LEVEL = 2.0**32
 
 # The keys and positions that lead to a part of a nested space.
 Route = tuple[str | int, ...]
@@ -154,7 +158,7 @@ class EnvSpec(Settings):
     observation: SpaceSpec
     action: SpaceSpec
     shapes: dict[str, tuple[PositiveInt, ...]]
-    """The keys learned from: (height, width, channels) of uint8 or float32, or (size,) of float32."""
+    """The keys learned from: (height, width, channels) of uint8 or float32, or (size,) of floats."""
     crop: tuple[float, float, float, float] = (0.0, 1.0, 0.0, 1.0)
     action_repeat: PositiveInt = 1
 
@@ -192,9 +196,32 @@ class EnvSpec(Settings):
         """An image's code is noisier than rounding to fewer bits makes it. A vector's is exact."""
         return len(self.image_keys) == len(self.shapes)
 
+    def with_float_images(self, keys: Collection[str]) -> EnvSpec:
+        """For images whose values do not fit the Box that their env declares."""
+
+        def widened(space: SpaceSpec, route: Route) -> SpaceSpec:
+            if isinstance(space, DictSpec):
+                return DictSpec(parts={key: widened(part, (*route, key)) for key, part in space.parts.items()})
+            if isinstance(space, TupleSpec):
+                return TupleSpec(parts=[widened(part, (*route, place)) for place, part in enumerate(space.parts)])
+            is_chosen = key_of(route) in keys
+            return (
+                BoxSpec(shape=space.shape, dtype="float32", low=(-_ANY_LEVEL,), high=(_ANY_LEVEL,))
+                if is_chosen
+                else space
+            )
+
+        return self.model_copy(update={"observation": widened(self.observation, ())})
+
+    def describes(self, found: EnvSpec) -> bool:
+        """Whether an env whose spaces are `found` now is the one that this spec was stored for."""
+        floats = [key for key in self.image_keys if self.with_float_images([key]) == self]
+        return self == found.with_float_images(floats)
+
     @property
     def step_bytes(self) -> int:
         """Of one stored step."""
-        in_bytes = set(self.image_keys) - set(self.float_image_keys)
-        observation = sum(math.prod(shape) * (1 if key in in_bytes else 4) for key, shape in self.shapes.items())
+        widths = {key: 8 if part.dtype in WIDE_TYPES and not part.choices else 4 for key, part in self.parts.items()}
+        widths |= dict.fromkeys(self.image_keys, 1) | dict.fromkeys(self.float_image_keys, 4)
+        observation = sum(math.prod(shape) * widths[key] for key, shape in self.shapes.items())
         return observation + 4 * (self.action.size + 1)

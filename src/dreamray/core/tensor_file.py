@@ -3,8 +3,8 @@
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,8 @@ class TensorFormat[Header: BaseModel]:
     """What to do about a damaged file."""
     checksummed: bool = True
     """Off for files too large to read whole on opening."""
+    added: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
+    """By version: the tensors that it added, with the values under which an older file behaves as it did."""
 
     def write(self, path: Path, header: Header, tensors: dict[str, Tensor]) -> None:
         tensors = {key: value.contiguous() for key, value in tensors.items()}
@@ -71,6 +73,8 @@ class TensorFormat[Header: BaseModel]:
             require_format(path, envelope["version"], self.version)
             if envelope["checksum"] != self._checksum(envelope["header"], tensors):
                 raise self.damaged(path, "its checksum does not match")
+            for version in range(envelope["version"] + 1, self.version + 1):
+                tensors |= self.added.get(version, {})
             return self.header_type.model_validate_json(envelope["header"]), tensors
         except ValidationError as error:
             raise self.damaged(path, "its header is not valid") from error

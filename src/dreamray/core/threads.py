@@ -1,7 +1,8 @@
-"""Fixing the thread count, which float sums depend on."""
+"""Threads: torch's count, which float sums depend on, and one that keeps watch."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,3 +20,21 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def repeating(call: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Calls in another thread, every so many seconds."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            call()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

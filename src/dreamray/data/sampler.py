@@ -66,7 +66,9 @@ class Sampler:
 
     def windows(self, origin: np.ndarray, steps: int) -> Batch:
         rows, example = len(origin), self._episodes[0]
-        obs = {key: np.zeros((rows, steps + 1, *v.shape[1:]), v.dtype) for key, v in example.obs.items()}
+        # Logs and an env may give a vector in different precisions.
+        dtypes = {key: np.result_type(v.dtype, self._episodes[-1].obs[key].dtype) for key, v in example.obs.items()}
+        obs = {key: np.zeros((rows, steps + 1, *v.shape[1:]), dtypes[key]) for key, v in example.obs.items()}
         action = np.zeros((rows, steps, example.action.shape[1]), np.float32)
         reward = np.zeros((rows, steps), np.float32)
         terminated, valid, has_next = np.zeros((3, rows, steps), bool)

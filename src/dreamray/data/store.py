@@ -2,6 +2,7 @@
 
 import copy
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,10 +16,13 @@ from dreamray.core.files import link_or_copy
 from dreamray.core.settings import Settings
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat, checksum, under_prefix
+from dreamray.data.endings import undeclared_limit, under_limit
 
 _SHARD_BYTES = 2**24
 # An episode costs about this much in memory beside its numbers.
 _EPISODE_BYTES = 1000
+# Rewards that differ by less than this, and only in their eighth digit, are meant to be equal.
+_HARMLESS_ROUNDING = 1e-3
 
 
 class _ShardHeader(Settings):
@@ -28,6 +32,8 @@ class _ShardHeader(Settings):
     has_last_obs: list[bool]
     mark: int
     """Tells this shard's content from another's."""
+    both_flags: tuple[int, ...] = ()
+    """The episodes that ended with both of gymnasium's flags set."""
 
     def fits(self, tensors: dict[str, torch.Tensor]) -> bool:
         steps, episodes = sum(self.steps), len(self.steps)
@@ -40,7 +46,7 @@ class _ShardHeader(Settings):
         return frames and wanted.items() <= shapes.items() and len(self.endings) == len(self.has_last_obs) == episodes
 
 
-_SHARD = TensorFormat("episode shard", 1, _ShardHeader, "restore it from a copy", checksummed=False)
+_SHARD = TensorFormat("episode shard", 2, _ShardHeader, "restore it from a copy", checksummed=False)
 
 
 def shard_path(folder: Path, number: int) -> Path:
@@ -62,7 +68,7 @@ def in_shards(episodes: Iterable[Episode], spec: EnvSpec) -> Iterator[list[Episo
 def write_shard(path: Path, spec: EnvSpec, episodes: Sequence[Episode]) -> None:
     columns = {f"obs.{key}": [episode.obs[key] for episode in episodes] for key in episodes[0].obs}
     columns["action"] = [episode.action for episode in episodes]
-    columns["reward"] = [episode.reward for episode in episodes]
+    columns["reward"] = [_narrowed(np.concatenate([episode.reward for episode in episodes]))]
     for name, width in {name: v.shape[1] for episode in episodes for name, v in episode.labels.items()}.items():
         columns[f"label.{name}"] = [
             e.labels[name] if name in e.labels else np.full((len(e) + 1, width), np.nan, np.float32) for e in episodes
@@ -75,8 +81,20 @@ def write_shard(path: Path, spec: EnvSpec, episodes: Sequence[Episode]) -> None:
         endings=endings,
         has_last_obs=[episode.has_last_obs for episode in episodes],
         mark=zlib.crc32("".join(endings).encode(), checksum(tensors)),
+        both_flags=[number for number, episode in enumerate(episodes) if episode.both_flags],
     )
     _SHARD.write(path, header, tensors)
+
+
+def _narrowed(rewards: np.ndarray) -> np.ndarray:
+    """Dreams pay in float32, so what that cannot tell apart cannot be learned."""
+    narrow = rewards.astype(np.float32)
+    if abs(narrow - rewards).max() > max(_HARMLESS_ROUNDING, np.ptp(rewards) / 10) and np.ptp(rewards):
+        raise InputError(
+            f"the rewards lie between {rewards.min():.12g} and {rewards.max():.12g}, too close together for their "
+            "size to be told apart; subtract a constant from them"
+        )
+    return narrow
 
 
 class EpisodeStore:
@@ -89,6 +107,7 @@ class EpisodeStore:
         self.shards: list[list[Episode]] = []
         self.episodes: list[Episode] = []
         self.mark = 0
+        self._lengths = Counter[int]()
         folder.mkdir(parents=True, exist_ok=True)
         paths = sorted(folder.glob("[0-9]*.safetensors"))
         count = len(paths) if keep_shards is None else keep_shards
@@ -141,13 +160,22 @@ class EpisodeStore:
             raise _SHARD.damaged(self._next_path(), "its arrays do not fit its header")
         obs, labels = ({k: v.numpy() for k, v in under_prefix(part, tensors).items()} for part in ("obs", "label"))
         action, reward = tensors["action"].numpy(), tensors["reward"].numpy()
-        shard, first = [], 0
+        shard, first, both_flags = [], 0, set(header.both_flags)
         for number, steps in enumerate(header.steps):
             acted, seen = slice(first, first + steps), slice(first + number, first + number + steps + 1)
             frames, labelled = ({key: values[seen] for key, values in part.items()} for part in (obs, labels))
-            ending, has_last_obs = header.endings[number], header.has_last_obs[number]
-            shard.append(Episode(frames, action[acted], reward[acted], ending, has_last_obs, labelled))
+            ending, has_last_obs, both = header.endings[number], header.has_last_obs[number], number in both_flags
+            shard.append(Episode(frames, action[acted], reward[acted], ending, has_last_obs, labelled, both))
             first += steps
-        self.shards.append(shard)
-        self.episodes.extend(shard)
+        self._append(shard)
         self.mark = zlib.crc32(str(header.mark).encode(), self.mark)
+
+    def _append(self, shard: list[Episode]) -> None:
+        """New episodes may show what the older ones' endings were."""
+        before = undeclared_limit(self._lengths)
+        self._lengths.update(map(len, shard))
+        if (limit := undeclared_limit(self._lengths)) != before:
+            self.shards[:] = [under_limit(older, limit) for older in self.shards]
+            self.episodes[:] = [episode for older in self.shards for episode in older]
+        self.shards.append(under_limit(shard, limit))
+        self.episodes.extend(self.shards[-1])

@@ -1,5 +1,6 @@
 """Calling an env by gymnasium's API, and saying so where it keeps another."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -20,17 +21,17 @@ class Held(NamedTuple):
     steps: int
 
 
-def require_env(made: object, maker: str) -> gym.Env:
+def require_env(made: object, what: str) -> gym.Env:
     if isinstance(made, gym.Env):
         return made
     if any(cls.__module__.partition(".")[0] == "gym" for cls in type(made).__mro__):
-        raise InputError(f"{maker} returned an env of the package gym; {OLD_GYM}")
-    raise InputError(f"{maker} returned a {type(made).__name__}; return a gymnasium.Env")
+        raise InputError(f"{what} an env of the package gym; {OLD_GYM}")
+    raise InputError(f"{what} a {type(made).__name__}; it must be one gymnasium.Env")
 
 
 def reset(env: gym.Env, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
     try:
-        answer = env.reset(seed=seed, options=dict(options)) if options else env.reset(seed=seed)
+        answer = env.reset(seed=seed, options=copy.deepcopy(options)) if options else env.reset(seed=seed)
     except TypeError as error:
         if "reset() got an unexpected keyword" in str(error):
             raise InputError(f"the env's reset must take seed and options, and does not; {OLD_GYM}") from error
@@ -48,13 +49,13 @@ def has_only_plain_wrappers(env: gym.Env) -> bool:
 
 
 def hold(env: Any, action: Any, times: int) -> Held:
-    """Repeat an action, and sum its rewards."""
+    """Repeat an action, and sum its rewards. Each step gets a copy, since an env may change its action in place."""
     if getattr(env, "can_hold", False):
         return env.hold(action, times)
     total = 0.0
-    for played in range(1, times + 1):  # noqa: B007
+    for played in range(1, times + 1):
         try:
-            obs, reward, terminated, truncated, info = env.step(action)
+            obs, reward, terminated, truncated, info = env.step(action if played == times else copy.deepcopy(action))
         except ValueError as error:
             # Here, or in a wrapper.
             if "(expected 5, got 4)" in str(error):

@@ -1,10 +1,11 @@
 """Settings of the real env and of the dream."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from dreamray.core.settings import Options, Settings
+from dreamray.envs.functions import is_object
 
 # For an env that declares no time limit.
 DEFAULT_MAX_STEPS = 10_000
@@ -36,12 +37,29 @@ class EnvConfig(Settings):
     """Height and width that images are resized to; multiples of 16."""
     crop: tuple[_Share, _Share, _Share, _Share] = (0.0, 1.0, 0.0, 1.0)
     """Top, bottom, left and right edge of the part of an image to keep, as shares of its size."""
+    rig: bool = False
+    """There is only one of this env, as with hardware. It is made once, and plays one episode at a time."""
     batch: int = Field(16, ge=1, le=1024)
-    """Copies of the env that one worker steps together."""
+    """Copies of the env that one worker steps together. A rig has one."""
     timeout: float = Field(30.0, gt=0, le=1e6)
-    """Seconds after which a step counts as hung. Making or resetting an env gets four times as long."""
-    retries: int = Field(2, ge=0, le=100)
-    """Times a task is played again after its env raised, died or hung."""
+    """Seconds after which a step counts as hung, or four times as many for a reset. A rig's default is 1e6."""
+    retries: int = Field(0, ge=0, le=100)
+    """Times that the env is made again, and its episodes played again, after it raised or hung."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_rig_is_alone(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        if is_object(str(values.get("id", ""))):
+            if values.get("kwargs") or values.get("rig") is False:
+                raise ValueError("an env object is a rig, and takes no kwargs; give a function that makes the env")
+        elif str(values.get("rig")).lower() not in ("true", "1", "yes", "on"):
+            return values
+        if values.get("retries"):
+            raise ValueError("a rig is never made again, so it has no retries; set env.retries=0")
+        # An alarm in the middle of a call to hardware is for its owner to ask for.
+        return {"timeout": 1e6, **values, "rig": True, "batch": 1}
 
     @field_validator("keys", "labels", mode="before")
     @classmethod

@@ -3,11 +3,12 @@
 import faulthandler
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from dreamray.core.signals import is_main_thread
 
 _GRACE_SECONDS = 5.0
 
@@ -32,8 +33,7 @@ class Deadline:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # Only the main thread receives signals.
-        self._armed = threading.current_thread() is threading.main_thread()
+        self._armed = is_main_thread()
         if self._armed:
             callers_timer = signal.setitimer(signal.ITIMER_REAL, 0)
             callers_handler = signal.signal(signal.SIGALRM, self._expire)

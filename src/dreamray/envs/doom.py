@@ -33,12 +33,15 @@ class DoomEngine(gym.Wrapper):
             self._start_engine()
         return self.env.reset(seed=seed, options=options)
 
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        return _one_flag(*self.env.step(action))
+
     def hold(self, action: Any, times: int) -> Held:
         """`times` steps, drawing only the last."""
         before = self._doom.game.get_episode_time()
         self._doom.frame_skip = times
         try:
-            obs, reward, terminated, truncated, info = self._doom.step(action)
+            obs, reward, terminated, truncated, info = _one_flag(*self._doom.step(action))
         finally:
             self._doom.frame_skip = 1
         played = self._doom.game.get_episode_time() - before
@@ -71,6 +74,13 @@ class DoomEngine(gym.Wrapper):
         # Both ends have these mapped by now. Without names, they vanish with the last process that uses them.
         for path in Path("/dev/shm").glob(f"ViZDoom*{instance}"):
             path.unlink()
+
+
+def _one_flag(
+    obs: Any, reward: Any, terminated: bool, truncated: bool, info: dict
+) -> tuple[Any, Any, bool, bool, dict]:
+    """ViZDoom sets both at its own time limit."""
+    return obs, reward, terminated and not truncated, truncated, info
 
 
 def _is_engine(process: psutil.Process, instance: str) -> bool:

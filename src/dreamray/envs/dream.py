@@ -25,6 +25,8 @@ class Dream:
     penalty: Callable[[State, Tensor], Tensor] | None = None
     """Of an action in a state, taken off its reward."""
     reward_cap: float | None = None
+    reward_offset: float = 0.0
+    """Taken off every reward."""
 
     def reset(self, seeds: Sequence[int]) -> State:
         example = next(iter(self.starts.values()))
@@ -42,11 +44,11 @@ class Dream:
 
     def step_with(self, state: State, action: Tensor, noise: Tensor) -> Step:
         penalty = self.penalty(state, action) if self.penalty else None
-        following, reward, p_end = self.dynamics.imagine(state, action, noise[:, 1:], self.temperature)
+        end_noise = noise[:, 0] if self.sample_endings else None
+        following, reward, p_end = self.dynamics.imagine(state, action, noise[:, 1:], self.temperature, end_noise)
         reward = reward if self.reward_cap is None else self.reward_cap - (reward - self.reward_cap).abs()
         reward = reward if penalty is None else reward - penalty
-        if self.sample_endings:
-            p_end = (noise[:, 0] < p_end).float()
+        reward = reward - self.reward_offset if self.reward_offset else reward
         return Step({**following, "luck": state["luck"] + 1, "age": state["age"] + 1}, reward, p_end)
 
     def stopped(self, state: State) -> Tensor:

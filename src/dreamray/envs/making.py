@@ -1,12 +1,13 @@
 """From an env's name to a recipe that builds it in any process."""
 
+import copy
 import importlib
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from dreamray.envs.car_racing import CarRacingEngine, is_car_racing
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.doom import DoomEngine, is_doom
 from dreamray.envs.families import family_of, load_installed_families
-from dreamray.envs.functions import functions, is_function
+from dreamray.envs.functions import functions, is_function, is_object
+from dreamray.envs.rig import Rig
 from dreamray.envs.timing import built_in_limit, correct_render_fps
 
 # On a machine that lacks the user's files, "root" is the folder under which their copies lie.
@@ -43,7 +45,7 @@ class EnvMaker:
     def find(cls, config: EnvConfig) -> EnvMaker:
         module, name = module_to_import(config.id), config.id.rpartition(":")[2]
         if is_function(config.id) and config.id not in functions:
-            raise InputError(f"the env was the Python function {config.id}; give it again, as the source or as env")
+            raise InputError(f"the env was {config.id}, given in Python; give it again, as the source or as env")
         if module.endswith(".py") or is_function(config.id) or not config.id:
             return cls(config, None)
         if name.startswith("Vizdoom"):
@@ -74,18 +76,22 @@ class EnvMaker:
         return cls(config, registration)
 
     def __call__(self, renders: bool = False) -> gym.Env:
+        return Rig.of(self.config.id, partial(self._make, renders)) if self.config.rig else self._make(renders)
+
+    def _make(self, renders: bool) -> gym.Env:
         config = self.config
-        kwargs: dict[str, Any] = dict(config.kwargs)
+        kwargs: dict[str, Any] = copy.deepcopy(config.kwargs)
         drawing = {"render_mode": "rgb_array"} if renders or config.pixels else {}
         if self.registration is None:
             factory = functions.get(config.id) or _factory(config.id)
             drawing = drawing if drawing and _takes_render_mode(factory) else {}
-            env = require_env(factory(**kwargs | drawing), config.id)
+            env = require_env(factory(**kwargs | drawing), f"{config.id} returned")
         else:
             kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps, **kwargs, **drawing}
             env = gym.make(self.registration, **kwargs)
-        correct_render_fps(env)
-        env = DoomEngine(env) if is_doom(env) else CarRacingEngine(env) if is_car_racing(env) else env
+        if not is_object(config.id):  # these reach into the env
+            correct_render_fps(env)
+            env = DoomEngine(env) if is_doom(env) else CarRacingEngine(env) if is_car_racing(env) else env
         if config.pixels and env.render_mode != "rgb_array":
             raise InputError(f"env.pixels needs an env that takes render_mode='rgb_array', and {config.id} does not")
         return gym.wrappers.AddRenderObservation(env) if config.pixels else env

@@ -1,5 +1,6 @@
 """Between an env's raw observations and the arrays that models see."""
 
+import contextlib
 from typing import Any
 
 import cv2
@@ -9,6 +10,9 @@ from dreamray.core.errors import InputError, RunError
 from dreamray.core.spaces import BoxSpec, EnvSpec, LeafSpec, assemble, follow, key_of, leaves
 from dreamray.envs.one_hot import OneHot
 from dreamray.envs.spaces import bounds, image_axes
+
+# Of an image's range, by storing it as bytes.
+_MOST_LOST = 0.1
 
 
 class Observations:
@@ -35,6 +39,13 @@ class Observations:
                 raise InputError(f"observation {key!r} does not fit the env's observation space: {error}") from error
         return converted
 
+    def misfits(self, obs: Any) -> list[str]:
+        """The keys of the images that do not survive being stored as their space suggests."""
+        images = {key: part for key, part in self.parts.items() if isinstance(part, Image)}
+        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):  # `to_model` says what is wrong
+            return [key for key, part in images.items() if part.loses(np.asarray(follow(obs, self.routes[key])))]
+        return []
+
     def to_raw(self, obs: dict[str, np.ndarray], clip: bool = True) -> Any:
         """A batch in the env's own space. Without `clip`, a vector stays outside its bounds if it is."""
         rows = len(next(iter(obs.values())))
@@ -52,7 +63,8 @@ class Vector:
         self._low, self._high = bounds(space)
 
     def to_model(self, raw: np.ndarray, rows: int) -> np.ndarray:
-        return raw.astype(np.float32).reshape(rows, self._count)
+        """As precise as the env gave it, whatever its space says. The codec narrows it once it is centred."""
+        return raw.astype(np.promote_types(raw.dtype, np.float32)).reshape(rows, self._count)
 
     def to_raw(self, batch: np.ndarray) -> np.ndarray:
         return self.unclipped(batch.reshape(-1, *self.space.shape).clip(self._low, self._high))
@@ -87,13 +99,34 @@ class Image(Vector):
             window[...] = resize(image, *window.shape[:2]).reshape(window.shape)
         return super().to_raw(raw / self.gain + self.black)
 
+    def loses(self, raw: np.ndarray) -> bool:
+        """Whether bytes would miss much of what this frame shows."""
+        levels = self._levels(raw)
+        return self.fits_bytes and abs(levels - levels.round().clip(0, 255)).max() > _MOST_LOST * np.ptp(levels) > 0
+
+    def _levels(self, raw: np.ndarray) -> np.ndarray:
+        return (raw.astype(np.float32) - self.black) * self.gain
+
+    def _as_bytes(self, image: np.ndarray) -> np.ndarray:
+        """Noise may overstep the bounds a little. A frame in other units would become one flat colour."""
+        levels = self._levels(image)
+        kept = levels.round().clip(0, 255)
+        lost = abs(levels - kept)
+        are_shares = self._low.dtype.kind != "f" and 0 < np.ptp(levels) <= 1 and lost.any()
+        if are_shares or lost.max() > 255 or lost.mean() > _MOST_LOST * 255:
+            raise ValueError(
+                f"its values run from {image.min():g} to {image.max():g}, and its Box holds {self.space.dtype} from "
+                f"{self.black:g} to {max(self.space.high):g}; declare the bounds and type that the frames have"
+            )
+        return kept.astype(np.uint8)
+
     def _shrink(self, raw: np.ndarray) -> np.ndarray:
         image = (raw if self.axes == (0, 1) else np.moveaxis(raw, self.axes, (0, 1)))[self.window]
         image = image.reshape(*image.shape[:2], -1)
         if not self.fits_bytes:
             image = image.astype(np.float32)
         elif image.dtype != np.uint8 or self.gain != 1:
-            image = ((image.astype(np.float32) - self.black) * self.gain).round().clip(0, 255).astype(np.uint8)
+            image = self._as_bytes(image)
         return resize(image, *self.size)
 
 

@@ -1,4 +1,4 @@
-"""Long-lived copies of an env, rebuilt when one fails."""
+"""Long-lived copies of an env, rebuilt after one has failed."""
 
 import contextlib
 import traceback
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import gymnasium as gym
 
-from dreamray.core.errors import InputError, RunError, describe
+from dreamray.core.errors import EnvError, InputError, describe
 from dreamray.envs.deadline import Deadline, Hung
 from dreamray.envs.making import EnvMaker
 
@@ -42,12 +42,13 @@ class EnvPool:
                 cause = failure.__cause__ or failure
                 self.close()
         frames = [f for f in traceback.extract_tb(cause.__traceback__) if not f.filename.endswith("deadline.py")]
-        raise RunError(
-            f"{self.config.id} failed {attempts} time(s) in a row: {describe(cause)} "
-            f"(at {frames[-1].filename}:{frames[-1].lineno})"
+        how_often = f" {attempts} times in a row" * (attempts > 1)
+        raise EnvError(
+            f"{self.config.id} failed{how_often}: {describe(cause)} (at {frames[-1].filename}:{frames[-1].lineno})"
         ) from cause
 
     def envs(self, count: int) -> list[gym.Env]:
+        assert count == 1 or not self.config.rig
         while len(self._envs) < count:
             self._envs.append(self.call(self._maker, slow=True))
         return self._envs[:count]

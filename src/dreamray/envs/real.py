@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from dreamray.core.episode import Ending, Episode, Outcome
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.protocols import State, Step
+from dreamray.core.pulse import pulse
 from dreamray.core.seeds import first_luck
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import with_prefix
@@ -22,6 +23,9 @@ from dreamray.envs.actions import Actions
 from dreamray.envs.doom import is_doom
 from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
+from dreamray.envs.recording import Frame, Recording
+from dreamray.envs.rig import Rig
+from dreamray.envs.step_log import StepLog
 
 # The label that holds an env's own `state`, for the report's probes.
 TRUE_STATE = "true_state"
@@ -42,18 +46,24 @@ WHOLE = Bounds()
 
 @dataclass
 class _Game:
-    """One episode in progress. Unless it is recorded, only the newest observation is kept."""
+    """One episode in progress."""
 
     env: gym.Env
-    obs: list[dict[str, np.ndarray]]
-    actions: list[np.ndarray] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-    labels: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)  # by frame
+    obs: dict[str, np.ndarray]
+    recording: Recording | None = None
+    step_log: StepLog | None = None
+    total_reward: float = 0.0
     real_steps: int = 0
     last_paid: int = 0
     ending: Ending | None = None
     success: bool | None = None
     has_last_obs: bool = True
+    both_flags: bool = False
+
+    @property
+    def standing(self) -> tuple[Ending, bool, bool]:
+        """How the episode has ended, if it goes no further."""
+        return self.ending or "cut", self.has_last_obs, self.both_flags
 
 
 class RealWorld:
@@ -87,8 +97,7 @@ class RealWorld:
         envs, goals = self._pool.envs(numbers[-1] + 1), []
         for number, seed in zip(numbers, seeds, strict=True):
             obs, info = self._pool.call(api.reset, envs[number], seed, self._bounds.reset_options, slow=True)
-            self._games[number] = _Game(envs[number], [self._observations.to_model(obs)])
-            self._note_labels(self._games[number], info)
+            self._games[number] = self._begin(envs[number], obs, info)
             goals += [_goal_in(info, self._observations)] if self._with_goals and "goal" in info else []
         games = [self._games[number] for number in numbers]
         state = _state(games, torch.tensor(numbers), torch.from_numpy(first_luck(seeds)))
@@ -111,64 +120,66 @@ class RealWorld:
         return torch.tensor([self._games[number].ending is not None for number in state["game"].tolist()])
 
     def outcomes(self) -> list[Outcome]:
-        games = self._games.values()
-        return [Outcome(math.fsum(game.rewards), game.real_steps, game.ending or "cut", game.success) for game in games]
+        return [Outcome(g.total_reward, g.real_steps, g.ending or "cut", g.success) for g in self._games.values()]
 
     def episodes(self) -> list[Episode]:
-        return [
-            Episode(
-                obs={key: np.concatenate([obs[key] for obs in game.obs]) for key in game.obs[0]},
-                action=np.stack(game.actions),
-                reward=np.array(game.rewards, np.float32),
-                ending=game.ending or "cut",
-                has_last_obs=game.has_last_obs,
-                labels=_stacked(game.labels, len(game.obs)),
-            )
-            for game in self._games.values()
-            if game.actions
-        ]
+        return [g.recording.episode(*g.standing) for g in self._games.values() if g.recording and g.real_steps]
+
+    def _begin(self, env: gym.Env, obs: Any, info: Mapping[str, Any]) -> _Game:
+        game = _Game(env, self._observations.to_model(obs), step_log=env.step_log if isinstance(env, Rig) else None)
+        if self._record:
+            game.recording = Recording(self._frame(game, info))
+        if game.step_log:
+            game.step_log.begin(self._frame(game, info), is_stored=self._record)
+        return game
 
     def _advance(self, game: _Game, action: np.ndarray, raw_action: Any) -> float:
         times = min(self._config.action_repeat, self._allowance - game.real_steps)
-        obs, reward, terminated, truncated, info, played = self._pool.call(api.hold, game.env, raw_action, times)
-        if not math.isfinite(reward):
+        if game.step_log:
+            game.step_log.announce(times)
+        obs, paid, terminated, truncated, info, played = self._pool.call(api.hold, game.env, raw_action, times)
+        if not math.isfinite(reward := float(paid)):
             raise RunError(f"the env's reward is {reward} at step {game.real_steps + played} of an episode")
-        game.real_steps += played
+        game.real_steps = pulse.episode_steps = game.real_steps + played
         self.real_steps += played
-        game.rewards.append(float(reward))
-        game.last_paid = game.real_steps if game.rewards[-1] > 0 else game.last_paid
+        game.total_reward += reward
+        game.last_paid = game.real_steps if reward > 0 else game.last_paid
         game.success = bool(info["is_success"]) if "is_success" in info else None
-        # Some envs set both flags at their time limit, and a time limit must never be learned as a death.
-        if truncated:
+        self._note_ending(game, terminated, truncated)
+        game.obs = self._observations.to_model(obs)
+        if game.recording or game.step_log:
+            frame = self._frame(game, info) | {"action": action[None].copy(), "reward": np.array([reward])}
+            if game.step_log:
+                game.step_log.add(frame, times - played, *game.standing)
+            if game.recording:
+                game.recording.add(frame)
+        return reward
+
+    def _note_ending(self, game: _Game, terminated: bool, truncated: bool) -> None:
+        is_at_limit = game.real_steps >= self._config.step_limit
+        # Envs set both flags at a time limit, and also when they fail, if they were ported from one `done`.
+        if terminated and not (truncated and is_at_limit):
+            game.ending, game.both_flags = "terminated", bool(truncated)
+        elif truncated or is_at_limit:
             game.ending = "truncated"
-        elif terminated:
-            game.ending = "terminated"
         elif game.real_steps >= min(self._allowance, game.last_paid + (self._bounds.idle_steps or math.inf)):
-            game.ending = "truncated" if game.real_steps >= self._config.step_limit else "cut"
+            game.ending = "cut"
         if terminated or truncated:
             game.has_last_obs = not is_doom(game.env)  # its engine draws nothing after the last tic
-        if self._record:
-            game.actions.append(action.copy())
-        else:
-            game.obs.clear()
-        game.obs.append(self._observations.to_model(obs))
-        self._note_labels(game, info)
-        return game.rewards[-1]
 
-    def _note_labels(self, game: _Game, info: Mapping[str, Any]) -> None:
-        if not self._record:
-            return
+    def _frame(self, game: _Game, info: Mapping[str, Any]) -> Frame:
+        frame = {f"obs.{key}": row for key, row in game.obs.items()}
         if TRUE_STATE not in self._config.labels and (state := _true_state(game.env)) is not None:
             self._state_size = self._state_size or len(state)
             if len(state) == self._state_size:
-                game.labels.setdefault(TRUE_STATE, {})[len(game.obs) - 1] = state
+                frame[f"label.{TRUE_STATE}"] = state[None]
         for name in self._config.labels:
             if info.get(name) is not None:
                 try:
-                    value = np.array(info[name], np.float32).ravel()
+                    frame[f"label.{name}"] = np.array(info[name], np.float32).reshape(1, -1)
                 except (TypeError, ValueError) as error:
                     raise InputError(f"the label {name!r} is {info[name]!r:.80}; give numbers in info") from error
-                game.labels.setdefault(name, {})[len(game.obs) - 1] = value
+        return frame
 
 
 def _true_state(env: gym.Env) -> np.ndarray | None:
@@ -187,18 +198,8 @@ def _goal_in(info: Mapping[str, Any], observations: Observations) -> dict[str, n
         raise InputError(f"a planner takes info['goal'] for an observation to get to, but {error}") from error
 
 
-def _stacked(labels: dict[str, dict[int, np.ndarray]], frames: int) -> dict[str, np.ndarray]:
-    stacked = {}
-    for name, by_frame in labels.items():
-        if len({len(value) for value in by_frame.values()}) > 1:
-            raise InputError(f"the label {name!r} changes its size within an episode; give it one size in info")
-        stacked[name] = np.full((frames, len(next(iter(by_frame.values())))), np.nan, np.float32)
-        stacked[name][list(by_frame)] = list(by_frame.values())
-    return stacked
-
-
 def _state(games: list[_Game], numbers: Tensor, luck: Tensor) -> State:
-    return {**with_prefix("obs", _joined([game.obs[-1] for game in games])), "game": numbers, "luck": luck}
+    return {**with_prefix("obs", _joined([game.obs for game in games])), "game": numbers, "luck": luck}
 
 
 def _joined(rows: list[dict[str, np.ndarray]]) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ from dreamray.core.spaces import (
     Route,
     SpaceSpec,
     TupleSpec,
+    follow,
     key_of,
     leaves,
 )
@@ -42,8 +43,11 @@ def describe_spaces(observation: gym.Space, action: gym.Space, config: EnvConfig
     if not len(parts) == len(leaves(observed)) <= MAX_KEYS:
         raise InputError(f"an observation may have {MAX_KEYS:,} keys, whose dotted names must differ; wrap the env")
     keys = _selected(list(parts), config.keys)
+    texts = {key_of(route) for route in leaves(observed) if _is_text(observation, route)}
     usable = [key for key in keys if key not in unusable]
-    if unlearnable := [key for key in keys if unusable.get(key)] or ([] if usable else keys or ["obs"]):
+    # Text, such as MiniGrid's mission, is left out unless it is asked for. A Sequence or Graph may be the very state.
+    needed = [key for key in keys if unusable.get(key) and (config.keys or key not in texts)]
+    if unlearnable := needed or ([] if usable else keys or ["obs"]):
         fix = f"leave it out with env.keys={','.join(usable)}" if usable else "learn from pictures with env.pixels=true"
         kind = unusable.get(unlearnable[0]) or "space of nothing"
         raise InputError(f"observation {unlearnable[0]!r} is a {kind}, which cannot be learned from; {fix}")
@@ -126,6 +130,11 @@ def _describe(space: gym.Space, unusable: dict[str, str], route: Route = ()) -> 
         return BoxSpec(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
     unusable[key_of(route)] = "" if is_empty else type(space).__name__
     return DiscreteSpec(n=1)
+
+
+def _is_text(space: gym.Space, route: Route) -> bool:
+    part = follow(space, route)
+    return isinstance(part, gym.spaces.Text) or (part.dtype is not None and part.dtype.kind == "U")
 
 
 def _selected(keys: list[str], asked: tuple[str, ...] | None) -> list[str]:

@@ -56,7 +56,8 @@ class Surroundings:
             if m.registration and not module_to_import(m.config.id)
         }
         try:
-            pickled = cloudpickle.dumps((registrations, functions))
+            given = {m.config.id: functions[m.config.id] for m in makers if m.config.id in functions}
+            pickled = cloudpickle.dumps((registrations, given))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"the env's code holds something that cannot go to workers ({describe(error)}); "

@@ -10,6 +10,8 @@ _FIRST_COLLECTION_SHARE = 1 / 3
 # Of a round's steps.
 _SELECTION_SHARE = 1 / 3
 _REAL_ARENA_COLLECTION_SHARE = 1 / 4
+# Of the whole budget.
+_EVALUATION_SHARE = 1 / 10
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,29 @@ class Budget:
         return int(min(config.finetune.steps, (config.budget.real_steps or math.inf) - self.progress.real_steps))
 
     @property
+    def covers_evaluation(self) -> bool:
+        return self.progress.config.budget_covers_evaluation
+
+    @property
+    def for_evaluation(self) -> int:
+        """Nothing, where that would not finish an episode."""
+        steps = min(self._kept_for_evaluation, (self.progress.config.budget.real_steps or 0) - self.progress.real_steps)
+        return steps if steps >= self._episode_steps else 0
+
+    @property
+    def _kept_for_evaluation(self) -> int:
+        config = self.progress.config
+        steps = int(((config.budget.real_steps or 0) - config.finetune.steps) * _EVALUATION_SHARE)
+        return steps if self.covers_evaluation and steps >= self._episode_steps else 0
+
+    @property
+    def _episode_steps(self) -> int:
+        return self.progress.longest_episode or self.progress.config.env.step_limit
+
+    @property
     def _cap(self) -> int | None:
         config = self.progress.config
-        return config.budget.real_steps and config.budget.real_steps - config.finetune.steps
+        return config.budget.real_steps and config.budget.real_steps - config.finetune.steps - self._kept_for_evaluation
 
     @property
     def left_in_round(self) -> int | None:
@@ -61,5 +83,13 @@ class Budget:
         config, steps = self.progress.config, self.before_selection
         if not config.is_guarded:
             return 0
-        each = config.evaluation.check_episodes * config.env.step_limit
-        return config.evaluation.checks if steps is None else min(config.evaluation.checks, steps // each)
+        return config.evaluation.checks if steps is None else min(config.evaluation.checks, steps // self._check_steps)
+
+    @property
+    def last_check_start(self) -> float:
+        """Steps that a rig played before a crash may have taken the room of checks that were counted on."""
+        return math.inf if (steps := self.before_selection) is None else steps - self._check_steps
+
+    @property
+    def _check_steps(self) -> int:
+        return self.progress.config.evaluation.check_episodes * self.progress.config.env.step_limit

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,17 +76,19 @@ def _examine(checked: Checked, crew: Crew, scratch: Path) -> Findings:
     else:
         crew.start()
         crew.collectors.broadcast(Shipment(bundle))
-        [probed] = crew.collectors.map([_probe])
+        most_steps = min(_MOST_STEPS, max(3, config.budget.real_steps or _MOST_STEPS))
+        [probed] = crew.collectors.map([partial(_probe, most_steps)])
         episodes, whole = probed.played.episodes, [o.real_steps for o in probed.played.outcomes if o.ending != "cut"]
         if missing := set(config.env.labels).difference(*(episode.labels for episode in episodes)):
             lines.append(("labels", f"{', '.join(sorted(missing))} was in no info of these steps; check its name"))
         store.add(episodes)
         pace = Pace(probed.seconds_a_step, float(np.mean(whole)) if whole else config.env.step_limit)
+        player = "a Ray worker builds and plays it" if workers else "none, as workers=0"
         env_bytes, repeats = probed.env_bytes, repeats and probed.repeats
         lines += [
             ("API", f"gymnasium's, over {probed.steps:,} steps at {1 / pace.seconds_a_step:,.0f} a second"),
             ("seeding", "the same seed gives the same steps" if repeats else UNSEEDED),
-            ("workers", "a Ray worker builds and plays it" if workers else "none, as workers=0"),
+            ("workers", "none plays it, as it is a rig" if config.env.rig else player),
         ]
     with torch_threads(config.threads):
         cost = estimate(config, bundle, store, crew.fitter, pace, scratch / "codes")
@@ -107,13 +110,14 @@ def _examine(checked: Checked, crew: Crew, scratch: Path) -> Findings:
     return Findings(lines, repeats, seconds, memory, disk)
 
 
-def _probe(pool: EnvPool, shipment: Shipment) -> _Probed:
-    """Plays a few steps twice, and then as many as fit a short time."""
+def _probe(most_steps: int, pool: EnvPool, shipment: Shipment) -> _Probed:
+    """Plays a few steps twice, and then as many as fit a short time, up to `most_steps` in all."""
 
     def play(seed: int, steps: int) -> Played:
         return RealTask([training_seed("check", seed)], None, steps, random_share=1.0, record=True)(pool, shipment)
 
-    first, again = (play(0, _FIRST_STEPS * pool.config.action_repeat) for _ in range(2))
+    first, again = (play(0, min(_FIRST_STEPS * pool.config.action_repeat, most_steps // 3)) for _ in range(2))
+    most_steps -= first.steps + again.steps
     [a], [b] = first.episodes, again.episodes
     repeats = np.array_equal(a.reward, b.reward) and all(np.array_equal(a.obs[key], b.obs[key]) for key in a.obs)
     before = _own_bytes()  # with what the env imports, which its copies share
@@ -121,14 +125,14 @@ def _probe(pool: EnvPool, shipment: Shipment) -> _Probed:
     env_bytes, began, plays, allowed = max(0, _own_bytes() - before), time.perf_counter(), list[Played](), first.steps
     while (spent := time.perf_counter() - began) < _SECONDS_PLAYED and (
         steps := sum(p.steps for p in plays)
-    ) < _MOST_STEPS:
+    ) < most_steps:
         # As many as the time left allows at the pace so far.
-        allowed = min(_MOST_STEPS - steps, math.ceil(steps * (_SECONDS_PLAYED - spent) / spent)) if steps else allowed
+        allowed = min(most_steps - steps, math.ceil(steps * (_SECONDS_PLAYED - spent) / spent)) if steps else allowed
         plays.append(play(1 + len(plays), allowed))
     steps = sum(played.steps for played in plays)
     outcomes, episodes = ([x for played in plays for x in getattr(played, part)] for part in ("outcomes", "episodes"))
     played = Played(np.zeros(0), steps, outcomes, episodes)
-    return _Probed(played, repeats, steps + 2 * first.steps, spent / steps, env_bytes)
+    return _Probed(played, repeats, steps + first.steps + again.steps, spent / steps, env_bytes)
 
 
 def _own_bytes() -> int:

@@ -1,6 +1,8 @@
 """Running learners so that a run can stop at any moment and go on to the same weights."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 from torch import Tensor
 
@@ -8,7 +10,8 @@ from dreamray.agents.bundle import Bundle
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.data.store import EpisodeStore
+from dreamray.data.store import EpisodeStore, in_shards
+from dreamray.envs.step_log import StepLog
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.display import Display
 from dreamray.pipeline.folder import RunFolder
@@ -46,6 +49,15 @@ class RunState:
         folder.write_config(progress.config)
         self.store = EpisodeStore(folder.episodes, progress.spec, keep_shards=progress.shards)
         self.journal = Journal(folder, progress.metrics_bytes)
+        self.step_log = StepLog(folder.step_log(progress.step_logs))
+
+    @contextlib.contextmanager
+    def outside_the_budget(self) -> Iterator[None]:
+        self.step_log.counts_steps = False
+        try:
+            yield
+        finally:
+            self.step_log.counts_steps = True
 
     @property
     def resumes_a_learner(self) -> bool:
@@ -82,10 +94,16 @@ class RunState:
 
     def save(self, learner: Learner | None = None) -> None:
         self.count_time()
+        if has_logged := self.step_log.path.exists():
+            for shard in in_shards(self.step_log.read().unstored, self.store.spec):
+                self.store.add(shard)
+            self.progress.step_logs += 1
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.journal.metrics_bytes
         unfinished = learner.save() if learner else self._saved_learner
         learning = with_prefix("learner", unfinished) | with_prefix("carried", self.carried)
         self.folder.write_checkpoint(self.progress, self.bundle.tensors() | learning)
+        if has_logged:
+            self.step_log.move_on(self.folder.step_log(self.progress.step_logs))
         self._saved_at = time.monotonic()
         self._slowness = max(1.0, (self._saved_at - self._counted_until) / _USUAL_WRITE_SECONDS)
 

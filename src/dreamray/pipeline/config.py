@@ -81,6 +81,10 @@ class RunConfig(Settings):
         return not self.env.id
 
     @property
+    def budget_covers_evaluation(self) -> bool:
+        return bool(self.budget.real_steps) and self.evaluation.episodes is None and not self.is_offline
+
+    @property
     def is_guarded(self) -> bool:
         """C is trained in the dream, and can be checked outside it."""
         return self.controller.arena == "dream" and self.controller.kind != "ilqr" and not self.is_offline
@@ -120,6 +124,8 @@ class RunConfig(Settings):
             raise InputError('env.id is missing; add a table [env] with a line such as id = "CartPole-v1"')
         if not self.collect.store and not self.collect.steps:
             raise InputError("collect.steps is 0, which leaves nothing to learn from; raise it, or set collect.store")
+        if self.is_offline and self.env.rig:
+            raise InputError("env.rig needs an env; set env.id, or leave it out")
         if self.is_offline and self.controller.arena == "real":
             raise InputError("controller.arena=real needs an env; set env.id, or leave it out")
         if self.finetune.steps and (self.is_offline or self.controller.kind == "ilqr"):
@@ -147,7 +153,9 @@ class RunConfig(Settings):
 
     def flat(self) -> dict[str, Any]:
         """By dotted key, for comparing."""
-        return flatten(self.model_dump()) | {"env.id": without_job_folder(self.env.id)}
+        flat = flatten(self.model_dump()) | {"env.id": without_job_folder(self.env.id)}
+        # Sweep folders of format 1 list every key of that time.
+        return {key: value for key, value in flat.items() if key != "env.rig" or value}
 
 
 def section_types(annotation: Any) -> list[type[BaseModel]]:

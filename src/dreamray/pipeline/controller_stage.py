@@ -68,7 +68,8 @@ class ControllerStage:
                     learner = Reinforcement(shipment, carried, dreamers, self.seed)
             if players is not dreamers:
                 players.broadcast(Shipment(self.bundle))
-            yield learner, Guard(learner, shipment, dreamers, partial(self._check, players), self.budget.checks)
+            check = partial(self._check, players)
+            yield learner, Guard(learner, shipment, dreamers, check, self.budget.checks, self.budget.last_check_start)
 
     def _check(self, players: Workers, weights: Tensor) -> Played:
         config = self.budget.progress.config

@@ -12,7 +12,10 @@ from torch import Tensor
 from dreamray.agents.config import CmaConfig
 from dreamray.core.errors import InputError
 from dreamray.core.threads import core_count
+from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
+from dreamray.envs.rig import Rig
+from dreamray.envs.step_log import StepLog
 from dreamray.envs.travel import Surroundings
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.display import Display
@@ -34,6 +37,15 @@ class Crew(contextlib.ExitStack):
         self._config, self._disposable = config, disposable
         self._say = Display().say  # even in a quiet run, nothing waits or starts again in silence
         self._maker = EnvMaker.find(config.env)
+        # A rig stays in this process, so actors are told of no env.
+        self._actors_maker = EnvMaker.find(EnvConfig()) if config.env.rig else self._maker
+
+    def log_steps(self, step_log: StepLog) -> None:
+        """Of a rig, wherever in this process they are played."""
+        if self._config.env.rig:
+            rig = self._maker()
+            assert isinstance(rig, Rig)
+            rig.step_log = step_log
 
     def start(self) -> None:
         """Refuse now what would be refused later."""
@@ -41,9 +53,11 @@ class Crew(contextlib.ExitStack):
 
     @cached_property
     def collectors(self) -> Workers:
-        if self._config.workers == 0:
-            return self.here
-        return self._cpu_actors
+        return self.here if self._config.env.rig else self._on_cpus
+
+    @property
+    def _on_cpus(self) -> Workers:
+        return self.here if self._config.workers == 0 else self._cpu_actors
 
     @cached_property
     def here(self) -> Workers:
@@ -59,7 +73,7 @@ class Crew(contextlib.ExitStack):
                     f"a generation is {tasks} task(s), so {most - tasks} of {most} workers do not dream; a new run "
                     "with a lower controller.task_rows or a larger population would use them"
                 )
-        return self._gpus or self.collectors
+        return self._gpus or self._on_cpus
 
     @cached_property
     def fitter(self) -> Workers:
@@ -72,7 +86,7 @@ class Crew(contextlib.ExitStack):
         from dreamray.platform.rllib import RllibLearner, keeping_global_random_state
 
         def runners() -> int:
-            if self._config.workers == 0:
+            if self._config.workers == 0 or (self._config.env.rig and self._config.controller.arena == "real"):
                 return 0
             self._cpu_actors.close()  # RLlib's own actors take their CPUs
             return self._cpu_actors.most
@@ -88,7 +102,7 @@ class Crew(contextlib.ExitStack):
         from dreamray.platform.session import ray_session
 
         is_private = self.enter_context(ray_session(self._config.workers or core_count(), self._config.ray_address))
-        return Surroundings.gather([self._maker], not is_private, self._say, [self._config.dynamics.kind])
+        return Surroundings.gather([self._actors_maker], not is_private, self._say, [self._config.dynamics.kind])
 
     @cached_property
     def _cpu_actors(self) -> RayWorkers:
@@ -98,7 +112,9 @@ class Crew(contextlib.ExitStack):
         surroundings, count = self._surroundings, self._config.workers
         if count:
             require("CPU", count, f"workers={count}", "lower workers, or leave it out to use the CPUs that there are")
-        return self.enter_context(contextlib.closing(RayWorkers(self._config.env, surroundings, count, self._say)))
+        return self.enter_context(
+            contextlib.closing(RayWorkers(self._actors_maker.config, surroundings, count, self._say))
+        )
 
     @cached_property
     def _gpus(self) -> Workers | None:
@@ -115,5 +131,7 @@ class Crew(contextlib.ExitStack):
         surroundings = self._surroundings
         if not capacity.has_usable_gpus(config.device, config.gpus, self._say):
             return None
-        actors = RayWorkers(config.env, surroundings, math.ceil(config.gpus), self._say, min(1, config.gpus), GPU)
+        actors = RayWorkers(
+            self._actors_maker.config, surroundings, math.ceil(config.gpus), self._say, min(1, config.gpus), GPU
+        )
         return self.enter_context(contextlib.closing(actors))

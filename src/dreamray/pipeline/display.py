@@ -8,6 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from dreamray.core.pulse import pulse
+from dreamray.core.threads import repeating
 from dreamray.training.learner import Job, Metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -30,8 +32,17 @@ class Display:
         columns = TextColumn(title, markup=False), BarColumn(20), TextColumn("{task.description}", markup=False)
         bar = Progress(*columns, console=self._console, transient=True, redirect_stdout=False)
         task = bar.add_task("", total=job.total, completed=job.done)
-        with bar if is_live else contextlib.nullcontext():
+
+        def show_wait() -> None:
+            """One step of a job may be an episode that takes minutes."""
+            if (now := time.monotonic()) - last_line >= _SECONDS_BETWEEN_LINES:
+                playing = f"  at step {pulse.episode_steps:,} of an episode" * bool(pulse.episode_steps)
+                status = f"{min(job.done, job.total):,}/{job.total:,}  {_clock(now - began)} so far{playing}"
+                bar.update(task, description=status) if is_live else self.say(f"{title}  {status}")
+
+        with bar if is_live else contextlib.nullcontext(), repeating(show_wait, _SECONDS_BETWEEN_LINES):
             while not job.finished:
+                pulse.episode_steps = 0
                 metrics = job.step()
                 after_step(metrics)
                 now, done = time.monotonic(), min(job.done, job.total)
@@ -39,7 +50,9 @@ class Display:
                 shown = "  ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:_METRICS_SHOWN])
                 status = f"{done:,}/{job.total:,}  {_clock(left)} left  {shown}".rstrip()
                 bar.update(task, completed=done, description=status)
-                if not is_live and not job.finished and now - last_line >= _SECONDS_BETWEEN_LINES:
+                if is_live:
+                    last_line = now
+                elif not job.finished and now - last_line >= _SECONDS_BETWEEN_LINES:
                     self.say(f"{title}  {status}")
                     last_line = now
         self.say(f"{title}  done in {_clock(time.monotonic() - began)}  {shown}".rstrip())

@@ -16,6 +16,7 @@ from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.pipeline.config import RunConfig
 from dreamray.training.codes import Encoding
+from dreamray.training.config import USUAL_EPISODES
 from dreamray.training.fit import ModelFit
 from dreamray.training.learner import finish
 from dreamray.training.reinforce import Reinforcement
@@ -79,7 +80,8 @@ def estimate(
         name: count * rounds[0][name] + (config.rounds - count) * rounds[1][name] for name, count in firsts.items()
     }
     real_steps = int(min(seconds.pop("real steps") + config.finetune.steps, config.budget.real_steps or math.inf))
-    scored = 0 if config.is_offline else evaluation.episodes * pace.episode_steps
+    is_scored_apart = not (config.is_offline or config.budget_covers_evaluation)
+    scored = is_scored_apart * (evaluation.episodes or USUAL_EPISODES) * pace.episode_steps
     seconds["the env"] = (real_steps + scored) * pace.seconds_a_step / workers
     first = min(rounds[0].pop("real steps"), real_steps) * pace.seconds_a_step / workers + sum(rounds[0].values())
     return Estimate({name: value for name, value in seconds.items() if value}, first, real_steps)

@@ -1,8 +1,8 @@
 """Scoring a stored agent in the real env."""
 
-import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 from dreamray.agents.bundle import Blueprint, Bundle
 from dreamray.core.errors import InputError
@@ -44,8 +44,8 @@ def evaluate(
     if workers < 0:
         raise InputError(f"workers is {workers}; give 0 or more")
     bundle = Bundle.load(run)
-    with contextlib.nullcontext() if env is None else named(env) as source:
-        config = choose_env(bundle, source, is_folder=Path(run).expanduser().is_dir())
+    with named("" if env is None else env) as source:
+        config = choose_env(bundle, source or None, is_folder=Path(run).expanduser().is_dir())
         bundle.blueprint = bundle.blueprint.model_copy(update={"env": config})
         if video is not None:
             record_video(bundle, config, seed, Path(video).expanduser())
@@ -61,11 +61,17 @@ def choose_env(bundle: Bundle, source: str | None, is_folder: bool) -> EnvConfig
     return config.model_copy(update={"max_steps": facts.max_steps})
 
 
-def score_agent(bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display) -> Score:
+def play_agent(
+    bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display, allowance: int | None = None
+) -> Play:
     workers.broadcast(Shipment(bundle))
-    play = Play(workers, bundle.blueprint.env, lambda number: first_seed + number, episodes)
+    play = Play(workers, bundle.blueprint.env, lambda number: first_seed + number, episodes, allowance=allowance)
     display.run("evaluate", play)
-    score = play.score()
+    return play
+
+
+def score_agent(bundle: Bundle, workers: Workers, episodes: int, first_seed: int, display: Display) -> Score:
+    score = play_agent(bundle, workers, episodes, first_seed, display).score()
     assert score is not None  # without an allowance no episode is cut
     return score
 
@@ -76,7 +82,7 @@ def _require_playable(trained: Blueprint, found: EnvSpec, name: str) -> None:
     fits = (trained.spec.shapes, own.keys()) == (found.shapes, theirs.keys()) and all(
         _lies_within(part, theirs[route]) for route, part in own.items()
     )
-    if not (trained.spec == found if trained.env.id else fits):
+    if not (trained.spec.describes(found) if trained.env.id else fits):
         fix = "check --env" if trained.env.id else "check --env, or import the logs with it"
         raise InputError(f"the spaces of {name} are not those that the agent was trained on; {fix}")
 
@@ -94,7 +100,10 @@ def _env_to_play(stored: EnvConfig, source: str | None, is_folder: bool) -> EnvC
         kwargs = stored.kwargs if given.id == stored.id and not given.kwargs else given.kwargs
         # Logs only hint at a time limit.
         limit = stored.max_steps if stored.id else given.max_steps
-        return stored.model_copy(update={"id": given.id, "kwargs": kwargs, "max_steps": limit})
+        changes: dict[str, Any] = {"id": given.id, "kwargs": kwargs, "max_steps": limit}
+        if given.rig != stored.rig and given.id != stored.id:
+            changes |= given.model_dump(include={"rig", "batch", "timeout", "retries"})
+        return stored.model_copy(update=changes)
     if not stored.id:
         raise InputError("this agent was trained on logs alone; name an env for it with --env")
     # Agent files get passed around, so one must not choose what code runs.

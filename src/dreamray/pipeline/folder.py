@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 from torch import Tensor
 
-from dreamray.agents.bundle import AGENT_FILE, Bundle
+from dreamray.agents.bundle import ADDED_TENSORS, AGENT_FILE, Bundle
 from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
@@ -15,7 +15,9 @@ from dreamray.core.tensor_file import TensorFormat
 from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.records import Progress, Result
 
-_CHECKPOINT = TensorFormat("checkpoint", 1, Progress, "restore it from a copy, or give another --out")
+_CHECKPOINT = TensorFormat(
+    "checkpoint", 2, Progress, "restore it from a copy, or give another --out", added=ADDED_TENSORS
+)
 
 
 @contextlib.contextmanager
@@ -47,16 +49,23 @@ class RunFolder:
         self.episodes = path / "episodes"
         self.code_cache = path / "code-cache"
 
+    def step_log(self, number: int) -> Path:
+        return self.path / f"steps-{number}.log"
+
+    def step_logs(self) -> list[Path]:
+        return [path for path in self.path.glob("steps-*.log") if path.stem.removeprefix("steps-").isdigit()]
+
     def resume(self, config: RunConfig, spec: EnvSpec) -> tuple[Progress, dict[str, Tensor]]:
         """The last checkpoint under the settings of now, or a new run's progress with no tensors."""
         if not self.checkpoint.exists():
             self._check_unused()
             return Progress(config=config, spec=spec), {}
         progress, tensors = self.read_checkpoint()
-        if not progress.shards:  # nothing was played, so nothing ties the folder to its settings
+        # Before anything is played, nothing ties the folder to its settings.
+        if not (progress.shards or progress.real_steps):
             return Progress(config=config, spec=spec), {}
         config.check_continues(progress.config)
-        if spec != progress.spec:
+        if not (progress.spec.describes(spec) or spec.describes(progress.spec)):
             raise InputError(f"the spaces of {config.env.id} have changed since this run began; give another --out")
         finished = len(progress.rounds)
         if config.rounds < finished:
@@ -94,6 +103,7 @@ class RunFolder:
 
     def _check_unused(self) -> None:
         """The checkpoint is written first, so these without it are not ours to overwrite."""
-        for path in (self.config, self.agent, self.result, self.metrics, self.episodes, self.code_cache):
+        files = self.config, self.agent, self.result, self.metrics, self.episodes, self.code_cache
+        for path in (*files, *self.step_logs()):
             if path.exists():
                 raise InputError(f"{self.path} holds {path.name} but no checkpoint to resume; give another --out")

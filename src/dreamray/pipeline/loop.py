@@ -10,7 +10,8 @@ from typing import Any
 
 from dreamray.agents.bundle import Bundle
 from dreamray.core.errors import InputError, RunError
-from dreamray.core.seeds import FIRST_TRAINING_SEED, derive_seed, training_seed
+from dreamray.core.seeds import derive_seed, training_seed
+from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.core.threads import torch_threads
@@ -22,10 +23,11 @@ from dreamray.pipeline.config import RunConfig
 from dreamray.pipeline.controller_stage import ControllerStage
 from dreamray.pipeline.crew import Crew
 from dreamray.pipeline.display import Display
-from dreamray.pipeline.evaluation import score_agent
 from dreamray.pipeline.folder import RunFolder, locked
+from dreamray.pipeline.last_evaluation import evaluate_last, first_seed
 from dreamray.pipeline.model_stages import ModelStages
 from dreamray.pipeline.records import STAGES, Progress, Result, RoundRecord, StopReason
+from dreamray.pipeline.recovery import recover_steps
 from dreamray.training import latent_pictures
 from dreamray.training.curious import curiosity_for
 from dreamray.training.finetune import Finetuning
@@ -49,14 +51,22 @@ def open_run(
     """The run in a folder, new or resumed. Its time counts from `began`, on the monotonic clock."""
     folder = RunFolder(path)
     try:
-        with locked(path), torch_threads(config.threads):
+        with interrupted_by_sigterm(), locked(path), torch_threads(config.threads):
+            recover_steps(folder)
             progress, tensors = folder.resume(config, spec)
             state = RunState(folder, progress, tensors, display, began)
-            with contextlib.closing(state), Crew(config, disposable) as crew:
+            display.say(f"{'resuming' if tensors else 'training'} {config.env.id or config.collect.store} in {path}")
+            if config.budget.real_steps and (episodes := config.evaluation.episodes) and not config.is_offline:
                 display.say(
-                    f"{'resuming' if tensors else 'training'} {config.env.id or config.collect.store} in {path}"
+                    f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} "
+                    f"episode(s), or up to {episodes * config.env.step_limit:,} more real steps"
                 )
-                yield CoTraining(state, crew)
+            try:
+                with contextlib.closing(state), Crew(config, disposable) as crew:
+                    crew.log_steps(state.step_log)
+                    yield CoTraining(state, crew)
+            finally:
+                recover_steps(folder)
     except OSError as error:
         cause = f"{error.strerror or error} ({error.filename or path})"
         raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
@@ -93,8 +103,10 @@ class CoTraining:
             self._crew.start()
             name = STAGES[progress.stage]
             self._state.begin(name)
-            work[progress.stage](derive_seed(self._config.seed, self._round, name))
-            progress.stage = (progress.stage + 1) % len(STAGES)
+            # A rig must not be driven again by the very actions that ended in its failure.
+            attempt = [progress.recovered_steps] if progress.recovered_steps else []
+            work[progress.stage](derive_seed(self._config.seed, self._round, name, *attempt))
+            progress.stage, progress.recovered_steps = (progress.stage + 1) % len(STAGES), 0
             self._state.save()
         return self._finish(reason)
 
@@ -109,13 +121,15 @@ class CoTraining:
             self._state.display.run(self._state.title("logs"), Seeding(self._named_stores[config.store], self._store))
         score = self._play(
             seed,
-            config.steps if first else config.later_steps,
+            max(0, (config.steps if first else config.later_steps) - self.progress.recovered_steps),
             count_steps=True,
             allowance=self._budget.for_collecting,
             most=config.most_steps if first else 0,
             random_share=1.0 if first else config.random_share,
             bounds=bounds,
         )
+        if not len(self._store):
+            raise RunError("the env's failures have used up the first round's steps; raise budget.real_steps")
         if first and score and bounds == WHOLE:
             self.progress.random_return = score.return_mean
         if first and (share := stuck_share(self._store)) >= _MUCH_STUCK:
@@ -170,7 +184,7 @@ class CoTraining:
         if kept:
             self._state.folder.result.unlink(missing_ok=True)
             self._bundle.save(self._state.folder.agent)
-            progress.best_round, progress.final_score = number, None
+            progress.best_round, progress.final_score, progress.lacks_real_score = number, None, False
         env = self._config.env  # logs may hold longer episodes than it plays
         progress.longest_episode = min(env.action_repeat * max(map(len, self._store)), env.step_limit)
         progress.rounds.append(
@@ -210,7 +224,7 @@ class CoTraining:
         best, target = self._best().selection, self._config.target_return
         if best is None or target is None or best.episodes < self._config.evaluation.selection_episodes:
             return False
-        return best.return_mean - 2 * best.return_sem >= target
+        return best.return_mean - 2 * best.error >= target
 
     def _reason_to_stop(self) -> StopReason | None:
         if not self.progress.rounds:
@@ -248,33 +262,28 @@ class CoTraining:
         )
         progress.real_steps += tuning.done
         progress.finetuned_round, progress.finetuning_helped = progress.best_round, tuning.improved
+        progress.final_score = None
         del state.carried[_UNTUNED]
         state.save()
 
     def _finish(self, reason: StopReason) -> Result:
-        state, progress, episodes = self._state, self.progress, self._config.evaluation.episodes
-        first_seed = derive_seed(self._config.seed, "evaluation") % (FIRST_TRAINING_SEED // 2)
+        state, progress = self._state, self.progress
         if self._config.finetune.steps and progress.finetuned_round != progress.best_round:
             self._finetune()
-        agent = Bundle.load(state.folder.agent)
-        if progress.final_score is None or progress.final_score.episodes != episodes:
-            state.begin("evaluate")
-            if self._config.is_offline:
-                progress.final_score = Score.of(dream_returns(agent, range(first_seed, first_seed + episodes)))
-            else:
-                progress.final_score = score_agent(agent, self._crew.collectors, episodes, first_seed, state.display)
-            state.save()
+        score = evaluate_last(state, self._crew)
         seconds = {**progress.seconds, "total": sum(progress.seconds.values())}
         result = Result(
-            **progress.final_score.model_dump(),
-            scored_in="dream" if self._config.is_offline else "real",
-            evaluation_seed=first_seed,
+            **score.model_dump(),
+            scored_in="dream" if self._config.is_offline or progress.lacks_real_score else "real",
+            evaluation_seed=first_seed(progress),
+            evaluation_steps=progress.evaluation_steps,
+            reused_episodes=progress.reused_episodes,
             dream_return=self._best().dream_return,
             random_return=progress.random_return,
             real_steps=progress.real_steps,
             dream_steps=progress.dream_steps,
             best_round=progress.best_round,
-            finetuned=progress.finetuning_helped and progress.finetuned_round == progress.best_round,
+            finetuned=progress.is_finetuned,
             stopped_by=reason,
             seconds={name: round(value, 2) for name, value in seconds.items()},
             rounds=progress.rounds,

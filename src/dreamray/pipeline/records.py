@@ -30,11 +30,13 @@ class RoundRecord(Settings):
 
 
 class Result(Score):
-    """`result.json`. The return is from the last evaluation, on seeds that nothing was trained or chosen on."""
+    """`result.json`. But for its `reused_episodes`, the return is from seeds that nothing was trained or chosen on."""
 
     version: Literal[1] = 1
     scored_in: Literal["real", "dream"] = "real"
     evaluation_seed: int
+    evaluation_steps: int = 0
+    reused_episodes: int = 0
     dream_return: float
     random_return: float | None
     real_steps: int
@@ -70,6 +72,11 @@ class Progress(BaseModel):
     finetuned_round: int = 0
     finetuning_helped: bool = False
     final_score: Score | None = None
+    evaluation_steps: int = 0
+    reused_episodes: int = 0  # of the final score, which also chose the agent
+    lacks_real_score: bool = False  # the budget allowed the kept agent no whole episode
+    step_logs: int = 0  # that a rig has filled, which is the number of the next
+    recovered_steps: int = 0  # from them, in the stage under way
     store_marks: dict[str, int] = Field(default_factory=dict)  # of the stores that the config names
 
     @property
@@ -85,6 +92,10 @@ class Progress(BaseModel):
     def restarts(self) -> bool:
         """M and C get new weights in this round."""
         return self.config.dynamics.restarts_in(self.round)
+
+    @property
+    def is_finetuned(self) -> bool:
+        return self.finetuning_helped and self.finetuned_round == self.best_round
 
     @property
     def stages_done(self) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dreamray.envs.making import EnvMaker, UnknownEnvError, time_limit
 from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_spaces, to_space
+from dreamray.envs.targets import threshold_of
 from dreamray.models.dynamics.kinds import dynamics_class, import_plugin
 from dreamray.pipeline.config import RunConfig, settle_kinds
 from dreamray.pipeline.sources import Table, merge, presets, special_defaults, stack
@@ -62,9 +64,12 @@ def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
             raise InputError(f"{config.id} has no {missing[0]}; set it in the env's __init__")
         spec = describe_spaces(env.observation_space, env.action_space, config)
         limit = config.max_steps or time_limit(env)
-        threshold = env.spec.reward_threshold if env.spec else None
-        repeats = not with_resets or pool.retrying(lambda: _resets_repeat(pool, Observations(spec)))
-        target, pace = math.inf if threshold is None else threshold, env.metadata.get("render_fps") or 0
+        target = threshold_of(env, limit, is_made_by_id=maker.registration is not None)
+        if with_resets and spec.image_keys:
+            spec = spec.with_float_images(pool.retrying(lambda: Observations(spec).misfits(_first_obs(pool))))
+        # No seed makes hardware repeat itself.
+        repeats = not with_resets or config.rig or pool.retrying(lambda: _resets_repeat(pool, Observations(spec)))
+        pace = env.metadata.get("render_fps") or 0
         return EnvFacts(spec, limit or DEFAULT_MAX_STEPS, target, limit, repeats, pace)
 
 
@@ -98,9 +103,12 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     return config, facts.spec
 
 
+def _first_obs(pool: EnvPool) -> Any:
+    return pool.call(api.reset, *pool.envs(1), 0, slow=True)[0]
+
+
 def _resets_repeat(pool: EnvPool, observations: Observations) -> bool:
-    [env] = pool.envs(1)
-    first, second = (observations.to_model(pool.call(api.reset, env, 0, slow=True)[0]) for _ in range(2))
+    first, second = (observations.to_model(_first_obs(pool)) for _ in range(2))
     return all(np.array_equal(first[key], second[key]) for key in first)
 
 
@@ -116,7 +124,7 @@ def _facts_of_logs(logs: EpisodeStore, config: EnvConfig) -> EnvFacts:
     endings = {episode.ending for episode in logs if len(episode) == longest}
     is_limit = "truncated" in endings or all(episode.ending != "terminated" for episode in logs)
     steps = longest if is_limit else max(longest, _LEAST_DREAM_STEPS)
-    return EnvFacts(spec, config.max_steps or min(steps * config.action_repeat, DEFAULT_MAX_STEPS))
+    return EnvFacts(spec, config.max_steps or steps * config.action_repeat)
 
 
 def _defaults_for(asked: RunConfig, facts: EnvFacts) -> list[Table]:

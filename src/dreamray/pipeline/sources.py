@@ -55,7 +55,7 @@ def read_source(source: str) -> tuple[str, Table]:
         )
     if os.path.isdir(path) and not re.search(r"-v\d+$", source):  # noqa: PTH112
         raise InputError(f"{source} is no episode store; `dreamray import {source} --out DIR` makes one from logs")
-    return source.rpartition(":")[2].replace("/", "-").strip("<>"), {"env": {"id": source}}
+    return source.rpartition(":")[2].replace("/", "-").strip("<()>"), {"env": {"id": source}}
 
 
 def is_sweep(table: Table) -> bool:
@@ -110,10 +110,23 @@ def stack(*layers: Mapping[str, Any]) -> Table:
     return table
 
 
-def read_settings(source: str | Table, overrides: Iterable[str], settings: Mapping[str, Any]) -> tuple[str, Table]:
-    """A name for the run, and all that the user asked for."""
+def read_settings(
+    source: str | Table, overrides: Iterable[str], settings: Mapping[str, Any], later_keys: Iterable[str] = ()
+) -> tuple[str, Table]:
+    """A name for the run, and all that the user asked for. `later_keys` are those that a sweep will set on top."""
     name, table = read_source(source) if isinstance(source, str) else ("", source)
-    return name, anchor_paths(stack(table, merge(parse_overrides(overrides), nest(settings))), Path())
+    asked = merge(parse_overrides(overrides), nest(settings))
+    if isinstance(source, str) and preset_name(source) in presets():
+        _drop_what_no_longer_holds(table, [*flatten(asked), *later_keys])
+    return name, anchor_paths(stack(table, asked), Path())
+
+
+def _drop_what_no_longer_holds(preset: Table, changed: list[str]) -> None:
+    """A preset's target is for its own task, and its long last evaluation is for a run whose steps are free."""
+    if any(key.startswith(("env.id", "env.kwargs", "env.max_steps")) for key in changed):
+        preset.pop("target_return", None)
+    if "budget.real_steps" in changed:
+        preset.get("evaluation", {}).pop("episodes", None)
 
 
 def env_settings(source: str | None, overrides: Iterable[str] = ()) -> EnvConfig:

@@ -36,8 +36,10 @@ def train(
 ) -> Run:
     """Train an agent, or resume or extend the run in `out`.
 
-    `source` is a preset, a gymnasium id, `file.py:factory`, a function that makes the env, an episode store or a
-    TOML file. Settings are given as on the command line (`"dream.temperature=1.1"`) or as keywords (`seed=1`,
+    `source` is a preset, a gymnasium id, `file.py:factory`, a function that makes the env, an env object, an
+    episode store or a TOML file. An env object is a rig: it is never copied or closed.
+
+    Settings are given as on the command line (`"dream.temperature=1.1"`) or as keywords (`seed=1`,
     `budget={"real_steps": 5000}`). `out` defaults to `runs/NAME`, or `runs/NAME-seedN` for a seed other than 0.
     """
     began = time.monotonic()
@@ -55,6 +57,8 @@ def train(
             folder = next(path for n in itertools.count(1) if not (path := Path(f"{folder}-{n}")).exists())
         if not os.path.exists(folder / "episodes"):  # noqa: PTH110
             require_disk(checked.config, checked.spec, folder)
+        if not checked.config.env.keys and (unused := checked.spec.parts.keys() - checked.spec.shapes.keys()):
+            display.say(f"left out, as no model can use it: observation {', '.join(map(repr, sorted(unused)))}")
         if not checked.resets_repeat:
             display.say(UNSEEDED)
         with open_run(folder.resolve(), checked.config, checked.spec, display, began) as training:

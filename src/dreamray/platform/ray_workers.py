@@ -14,11 +14,14 @@ from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
+from dreamray.platform.shared_pulse import SharedPulse
+from dreamray.platform.watchdog import ray_is_dead
 from dreamray.training.workers import InProcessWorkers, Shipment, Task
 
 _CLOSE_SECONDS = 10.0
 _POLL_SECONDS = 1.0
 _FAILED_STARTS_IN_A_ROW = 3
+_LEAST_RETRIES = 2
 
 
 def hide_gpus() -> None:
@@ -28,8 +31,9 @@ def hide_gpus() -> None:
 
 
 class _Worker:
-    def __init__(self, env: EnvConfig, surroundings: Surroundings, device: str) -> None:
+    def __init__(self, env: EnvConfig, surroundings: Surroundings, device: str, shared_pulse: SharedPulse) -> None:
         hide_gpus()
+        self._pulse = shared_pulse
         surroundings.enter()
         self._workers = InProcessWorkers(EnvMaker.find(env), disposable=True, device=device)
 
@@ -38,7 +42,8 @@ class _Worker:
         return ray.get_runtime_context().get_node_id()
 
     def run[Result](self, task: Task[Result]) -> Result:
-        return next(self._workers.map([task]))
+        with self._pulse.sending():
+            return next(self._workers.map([task]))
 
     def close(self) -> None:
         self._workers.close()
@@ -68,7 +73,8 @@ class RayWorkers:
         device: str = "cpu",
     ) -> None:
         self.device, self._env, self._count = device, env, count
-        self._arguments = (env, ray.put(surroundings), device)
+        self._pulse = SharedPulse()
+        self._arguments = (env, ray.put(surroundings), device, self._pulse)
         # A GPU actor works while the collectors rest, so it needs no CPU of its own.
         self._actor_class = ray.remote(num_cpus=0 if gpu_share else 1, num_gpus=gpu_share)(_Worker)
         self._waiting = capacity.Waiting("a GPU" if gpu_share else "a worker", say)
@@ -118,6 +124,8 @@ class RayWorkers:
 
     def close(self) -> None:
         """End the actors; later tasks start new ones. Envs are closed first, but a busy actor may be hung."""
+        if ray_is_dead.is_set():
+            return
         closing = [actor.close.remote() for actor in (*self._idle, *self._resting)]
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
         for actor in self._nodes:
@@ -143,6 +151,8 @@ class RayWorkers:
         if ready or any(call.task is not None for call in self._calls.values()):
             self._waiting.restart()
         self._waiting.go_on()
+        if not ready:
+            self._pulse.receive()
         # Each wait costs as much as there are calls, so all that are ready are taken together.
         return ready + (ray.wait(others, num_returns=len(others), timeout=0)[0] if len(others) > 1 else [])
 
@@ -159,7 +169,7 @@ class RayWorkers:
                 raise RunError(f"workers cannot start: {str(error).strip().splitlines()[-1]}") from error
         elif call.task is not None and any(up["NodeID"] == node and up["Alive"] for up in ray.nodes()):
             deaths[call.task] += 1
-            if deaths[call.task] > self._env.retries:
+            if deaths[call.task] > max(_LEAST_RETRIES, self._env.retries):
                 raise RunError(
                     f"a worker playing {self._env.id} died {deaths[call.task]} time(s) in a row: it crashed, hung "
                     "in native code or ran out of memory; its own output is above, and workers=0 runs it in this "

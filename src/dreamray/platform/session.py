@@ -5,8 +5,8 @@ import logging
 import os
 import secrets
 import signal
-import threading
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -17,6 +17,9 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from dreamray.core.errors import InputError, describe
 from dreamray.core.jobs import is_ray_job
 from dreamray.core.reaper import Reaper
+from dreamray.core.signals import interrupted_by_sigterm, is_main_thread
+from dreamray.core.threads import repeating
+from dreamray.platform.watchdog import failing_with
 
 _OBJECT_STORE_BYTES = 2**30
 _WATCH_SECONDS = 0.05
@@ -31,18 +34,25 @@ def ray_session(cpus: int, address: str | None) -> Iterator[bool]:
         yield False
         return
     address = address or ("auto" if is_ray_job() else None)
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            # Ray replaces this handler and does not put it back.
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
-        stack.enter_context(_joined(address) if address else _private(cpus))
+    with interrupted_by_sigterm(), _joined(address) if address else _private(cpus):
         yield not address
+
+
+def _init(**options: Any) -> None:
+    """Ray would answer SIGTERM with a dump of its C++ stack, so the handler that was there is put back."""
+    handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+    try:
+        with mock.patch("ray._private.utils.set_sigterm_handler"):
+            ray.init(logging_level=logging.ERROR, **options)
+    finally:
+        if is_main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextlib.contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
-        ray.init(address=address, logging_level=logging.ERROR)
+        _init(address=address)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"cannot join Ray at {address} ({describe(error)}); check ray_address") from error
     try:
@@ -78,41 +88,41 @@ def loopback_settings() -> Iterator[None]:
 @contextlib.contextmanager
 def _private(cpus: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER)))
+        reaper = stack.enter_context(contextlib.closing(Reaper(_SHORT_TEMP_FOLDER, speaks=True)))
         stack.enter_context(loopback_settings())
         stack.callback(_shut_down, reaper)
         # The dashboard process asks the cloud metadata addresses where it runs, even when told not to start.
         with mock.patch("ray._private.node.Node.start_api_server"), _watching_the_start(reaper):
-            ray.init(
+            _init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=torch.cuda.device_count(),
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
-                logging_level=logging.ERROR,
                 _temp_dir=reaper.folder,
             )
-        yield
+        with failing_with(_vital_processes(reaper.folder), reaper):
+            yield
 
 
 @contextlib.contextmanager
 def _watching_the_start(reaper: Reaper) -> Iterator[None]:
     """Tells the reaper of Ray's processes as they appear, since a kill may come before the start is over."""
-    started = threading.Event()
 
     def watch() -> None:
-        is_last = False
-        while not is_last:
-            is_last = started.wait(_WATCH_SECONDS)
-            reaper.watch(_processes_in(reaper.folder))
+        reaper.watch(_processes_in(reaper.folder))
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(watch, _WATCH_SECONDS):
+            yield
     finally:
-        started.set()
-        thread.join()
+        watch()
+
+
+def _vital_processes(folder: str) -> list[psutil.Process]:
+    """The raylet ends a moment after one of its agents does."""
+    vital = ("gcs_server", "raylet", "ray::DashboardAgent", "ray::RuntimeEnvAgent")
+    return [process for process in _processes_in(folder) if process.name() in vital]
 
 
 def _shut_down(reaper: Reaper) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,10 +12,12 @@ from unittest import mock
 
 import ray
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dreamray.core.errors import InputError, describe
+from dreamray.core.errors import EnvError, InputError, describe
+from dreamray.core.signals import is_main_thread
 from dreamray.core.silence import silenced
 from dreamray.data.storage import Storage
 from dreamray.platform import capacity
@@ -132,10 +133,17 @@ class Watcher(tune.Callback):
             self.say("trials: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
 
 
-def _error_of(trial: Any) -> str:
-    error = trial.get_pickled_error()
-    cause = getattr(error, "cause", None)
-    return describe(cause) if cause else "its process or its node died"
+def _cause_of(trial: Trial) -> BaseException | None:
+    return getattr(trial.get_pickled_error(), "cause", None)
+
+
+def _error_of(trial: Trial) -> str:
+    return describe(cause) if (cause := _cause_of(trial)) else "its process or its node died"
+
+
+def _should_recover(trial: Trial) -> bool:
+    """Tune has one count for all failures, and would drive an env again that has stopped itself."""
+    return trial.num_failures <= _RETRIES and not isinstance(_cause_of(trial), EnvError)
 
 
 def run_trials(
@@ -178,7 +186,8 @@ def run_trials(
         stack.enter_context(silenced())
         # The newer output prints a TensorBoard command for a scratch folder, however little is asked of it.
         stack.enter_context(mock.patch.dict(os.environ, RAY_AIR_NEW_OUTPUT="0"))
-        if threading.current_thread() is threading.main_thread():
+        stack.enter_context(mock.patch.object(Trial, "should_recover", _should_recover))
+        if is_main_thread():
             for taken_by_tune in (signal.SIGINT, signal.SIGUSR1):
                 stack.callback(signal.signal, taken_by_tune, signal.getsignal(taken_by_tune))
         tuner.fit()

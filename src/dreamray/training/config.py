@@ -5,6 +5,9 @@ from pydantic import Field
 from dreamray.core.errors import InputError
 from dreamray.core.settings import Options, Settings
 
+# Of the last evaluation.
+USUAL_EPISODES = 100
+
 
 class CollectConfig(Settings):
     """Gathering episodes. The last episodes of a stage are played to their end, budget allowing."""
@@ -36,8 +39,8 @@ class EvaluationConfig(Settings):
     """Episodes in each. They count as real steps and train M too."""
     selection_episodes: int = Field(20, ge=1)
     """Episodes after each round that decide which agent is kept. They count as real steps and train M too."""
-    episodes: int = Field(100, ge=1, le=10_000_000)
-    """Episodes of the last evaluation, which gives the reported score and is outside the budget."""
+    episodes: int | None = Field(None, ge=1, le=10_000_000)
+    """Episodes of the last evaluation, which are then outside the budget. Default: 100, or what a budget allows."""
 
 
 class FinetuneConfig(Settings):
@@ -68,4 +71,4 @@ class BudgetConfig(Settings):
     """What a run may spend."""
 
     real_steps: int | None = Field(None, ge=2)
-    """Hard cap on raw env steps; stages shrink to fit. Default: no cap."""
+    """Hard cap on raw env steps, the last evaluation's too; stages shrink to fit. Default: no cap."""

@@ -39,10 +39,13 @@ class Finetuning:
             fitness = self._play(self._search.ask(), config.episodes)[1].mean(1)
             self._search.tell(fitness)
             return {"fitness": fitness.mean(), "best_fitness": fitness.max()}
+        if self.done + 2 * config.comparison_episodes * self._env.step_limit > self.total:
+            self.finished = True  # steps that a rig played before a crash have taken the room
+            return {}
         pair = np.stack([self.weights[-self._tuned :].numpy(), self._search.mean])
         (_, tuned), (before, after) = self._play(pair, config.comparison_episodes)
         gain = Score.of(after - before)
-        self.finished, self.improved = True, gain.return_mean > gain.return_sem
+        self.finished, self.improved = True, gain.return_mean > gain.error
         self.weights = torch.from_numpy(tuned) if self.improved else self.weights
         return {"return_before": before.mean(), "return_after": after.mean()}
 

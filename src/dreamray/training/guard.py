@@ -29,9 +29,16 @@ class Guard:
     """
 
     def __init__(
-        self, learner: ControllerLearner, shipment: Shipment, dreamers: Workers | None, check: Check, checks: int
+        self,
+        learner: ControllerLearner,
+        shipment: Shipment,
+        dreamers: Workers | None,
+        check: Check,
+        checks: int,
+        last_start: float = math.inf,
     ) -> None:
-        """`dreamers` are told when the temperature changes."""
+        """`dreamers` are told when the temperature changes. No check begins after `last_start` real steps."""
+        self._last_start = last_start
         self._learner, self._shipment, self._dreamers = learner, shipment, dreamers
         self._bundle, self._check, self._checks = shipment.bundle, check, checks
         self._checkpoints: list[Tensor] = []
@@ -92,7 +99,8 @@ class Guard:
     def _is_due(self) -> bool:
         passed, checked = (min(done, self.total) * self._checks // self.total for done in (self.done, self._checked_at))
         # One checkpoint alone leaves nothing to choose.
-        return passed > checked and (bool(self._checkpoints) or not self._learner.finished)
+        has_choice = bool(self._checkpoints) or not self._learner.finished
+        return passed > checked and has_choice and self.real_steps <= self._last_start
 
     def _best(self) -> int:
         return max(range(len(self._returns)), key=lambda number: (self._returns[number].mean(), number))
@@ -115,4 +123,4 @@ class Guard:
 
 
 def _error(values: np.ndarray) -> float:
-    return Score.of(values).return_sem
+    return Score.of(values).error

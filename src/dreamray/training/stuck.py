@@ -18,6 +18,6 @@ def stuck_share(store: EpisodeStore) -> float:
     moved = ((batch.reward.diff(dim=1) != 0) & batch.valid[:, 1:]).any(1)
     for values in batch.obs.values():
         values = values.flatten(2)
-        least = _STILL * values[:, 0].float().std(0) if values.is_floating_point() else 0
+        least = _STILL * values[:, 0].double().std(0) if values.is_floating_point() else 0
         moved |= ((values.diff(dim=1).abs() > least).any(2) & batch.has_next).any(1)
     return float((tried & ~moved).sum() / tried.sum().clamp(min=1))

@@ -14,6 +14,7 @@ from dreamray.agents.rollout import rollout
 from dreamray.core.episode import Episode, Outcome
 from dreamray.core.protocols import Policy
 from dreamray.envs.dream import LockstepDream
+from dreamray.envs.long_dream import for_scoring
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import WHOLE, Bounds, RealWorld
 from dreamray.training.workers import Shipment, Task, Workers
@@ -76,7 +77,7 @@ def dream_returns(bundle: Bundle, seeds: Sequence[int], weights: Tensor | None =
     """Of whole episodes in this process, with no penalty."""
     policy = controller_policy(bundle, None if weights is None else weights.unsqueeze(0))
     parts = [seeds[first : first + _DREAMS_AT_ONCE] for first in range(0, len(seeds), _DREAMS_AT_ONCE)]
-    dream = LockstepDream(bundle.dream(**changes))
+    dream = for_scoring(bundle.dream(**changes))
     return torch.cat([rollout(dream, policy, part).returns for part in parts]).double().numpy()
 
 

@@ -28,7 +28,8 @@ class Shipment:
 
     def dream(self, **changes: Any) -> Dream:
         """The one that C is trained in."""
-        dream, curiosity = self.bundle.training_dream(self.starts, **changes), self.curiosity
+        offset, curiosity = float(self.bundle.dynamics.reward_offset), self.curiosity
+        dream = self.bundle.training_dream(self.starts, reward_offset=offset, **changes)
         if curiosity is None:
             return dream
 

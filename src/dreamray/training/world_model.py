@@ -11,6 +11,7 @@ from torch import Tensor
 from dreamray.agents.bundle import Bundle
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import Gaussian
+from dreamray.data.endings import LEAST_REPEATS
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.models.codecs.supervised import Supervised
@@ -139,10 +140,13 @@ def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
         last_rewards += list(last)
     reward_range = torch.stack([_range(rewards or last_rewards), _range(last_rewards or rewards)], dim=1)
     bundle.dynamics.confine(_range(code_ranges), reward_range)
+    longest, terminated = max(map(len, codes)), [len(episode) for episode in codes if episode.ending == "terminated"]
+    lengths_are_fixed = not terminated or (min(terminated) == longest and len(terminated) >= LEAST_REPEATS)
+    bundle.dynamics.note_endings(bool(terminated), lengths_are_fixed)
     newest = codes.episodes[-_FIRST_CODES:]
     bundle.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
     env = bundle.blueprint.env
     # An env may keep a time limit of its own without declaring it.
-    longest, declared = max(map(len, codes)), -(-env.step_limit // env.action_repeat)
+    declared = -(-env.step_limit // env.action_repeat)
     is_limit = env.id and any(len(episode) == longest and episode.ending == "truncated" for episode in codes)
     bundle.episode_steps.fill_(min(longest, declared) if is_limit else declared)

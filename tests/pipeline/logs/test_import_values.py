@@ -51,6 +51,9 @@ RISING = [
     ("time", [22, 23, 0, 1]),
     ("time", [f"2024-10-27 0{clock}" for clock in ("1:30", "2:00", "2:30", "2:00", "2:30", "3:00")]),
     ("time", ["10:00", "10:00", "10:01", "", "10:02"]),
+    ("time", ["Dec 30 14:00:00", "Dec 31 09:00:00", "Jan 1 08:00:00", "Jan 2 07:00:00"]),
+    ("date", ["Nov 2023", "Dec 2023", "Jan 2024"]),
+    ("time", ["0.9 s", "1.0 s", "1.1 s"]),
     ("time_s", [0, 0.1, 0.2]),
     ("elapsed", [0, 0.1, 0.2]),
     ("created_at", [1_700_000_000, 1_700_000_005, 1_700_000_009]),
@@ -112,7 +115,7 @@ def test_episodes_in_any_order_and_blocks(order, boundary, clock, suffix, monkey
     monkeypatch.setattr(tables, "MAX_ROW_BYTES", 70)
     steps = np.array(list(order), int)
     columns = {"obs": steps, "action": steps % 2, "reward": steps * 10}
-    columns[clock] = np.datetime64("2024-06-01T08:00:00") + steps if clock == "timestamp" else steps % 3
+    columns[clock] = steps.astype("datetime64[s]") if clock == "timestamp" else steps % 3
     columns[boundary] = steps // 3 if boundary == "episode" else (steps % 3 == 2) * 1
     np.savez("log.npz", **columns)
     rows = [columns, *zip(*columns.values(), strict=True)]

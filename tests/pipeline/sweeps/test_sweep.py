@@ -147,6 +147,13 @@ def test_a_trial_that_dies_goes_on_and_one_that_keeps_failing_is_named(tmp_path,
     assert (tmp_path / "once").exists() and (tmp_path / "out" / "best.toml").exists()
 
 
+def test_a_trial_whose_env_raises_is_not_driven_again(tmp_path, one_ray):
+    grid = f"[grid]\nenv.kwargs = [{{ fault = 'raise', once = '{tmp_path / 'once'}' }}]"
+    with pytest.raises(dreamray.RunError, match=r"Trial 0000 failed.*the gearbox jammed"):
+        sweep(tmp_path, grid, "rounds=1", source=toy("Faulty"))
+    assert sweep(tmp_path, grid, "rounds=1", source=toy("Faulty")).rows[0].trials == {"0000": "finished"}
+
+
 @pytest.mark.slow
 def test_the_documented_tuner_works_with_trials_that_have_actors(tmp_path, one_ray, monkeypatch):
     trainable = dreamray.trainable

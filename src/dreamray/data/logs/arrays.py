@@ -101,9 +101,10 @@ class Arrays:
 
     def _length(self, columns: Columns, lengths: dict[str, int]) -> int:
         roles = columns.roles
-        # Without the observations, times may be the one array that has a row more than the steps.
-        leader = (roles.get("obs") or [max(lengths, key=lengths.__getitem__)])[0]
+        leader = (roles.get("obs") or roles.get("action") or columns.needed)[0]
         total = lengths[leader]
+        if "obs" not in roles and any(lengths[name] == total + 1 for name in roles.get("time", [])):
+            total += 1  # Times may go with the observations, which have a row more.
         of_steps = [name for role, names in roles.items() if role not in ("obs", "time") for name in names]
         steps = total - 1 if "action" in roles and lengths[roles["action"][0]] == total - 1 else total
         for name, length in lengths.items():

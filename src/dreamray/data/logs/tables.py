@@ -36,6 +36,7 @@ class Table:
         self._path, self._encoding = path, options.encoding
         self._date_order = options.date_order
         self.totals = 0  # The rows of totals that the last pass dropped.
+        self._may_have_labels = True  # Until a whole pass has found none.
         with self._reading(), pa.input_stream(path) as stream:
             text = io.TextIOWrapper(stream, self._encoding).read(MAX_ROW_BYTES).removeprefix("\ufeff")
         if "\0" in text:
@@ -108,6 +109,7 @@ class Table:
             self._values(cells[:16], name, numbers[:16])  # Failing is slow for each cell.
             if (values := self._values(cells, name, numbers)).ndim == 1:
                 return both_ways(values), False
+        cells = compute.replace_substring_regex(cells, r"^([-\d.,]+) ?(s|sec|ms)$", r"\1")
         is_number = compute.match_substring_regex(cells, rf"^-?\d+(\{self._header.decimal}\d+)?$")
         if 2 * is_number.true_count > len(cells):
             return both_ways(_plain_numbers(compute.if_else(is_number, cells, ""), self._header.decimal)), False
@@ -159,7 +161,8 @@ class Table:
         )
         # Other columns are only searched for labels, so they need not be valid text.
         types = dict.fromkeys(all_names, pa.binary()) | dict.fromkeys(read, pa.string())
-        converting = csv.ConvertOptions(column_types=types)
+        searching = self._may_have_labels or spaced
+        converting = csv.ConvertOptions(column_types=types, include_columns=all_names if searching else read)
         last = header.lines
         try:
             for batch in csv.open_csv(self._path, reading, parsing, converting):
@@ -172,12 +175,13 @@ class Table:
                     columns, numbers = self._split_at_spaces(compute.utf8_trim_whitespace(columns[0]), numbers)
                 if not len(numbers):
                     continue
-                totals = labelled_totals([column.view(pa.binary()) for column in columns])
-                cells = {name: compute.utf8_trim_whitespace(columns[place]) for name, place in places.items()}
-                if totals.any():
+                chosen = [columns[place] for place in places.values()] if searching else columns
+                cells = dict(zip(places, map(compute.utf8_trim_whitespace, chosen), strict=True))
+                if searching and (totals := labelled_totals([column.view(pa.binary()) for column in columns])).any():
                     self.totals += int(totals.sum())
                     cells, numbers = {name: column.filter(~totals) for name, column in cells.items()}, numbers[~totals]
                 yield cells, numbers
+            self._may_have_labels = self.totals > 0
         except pa.ArrowInvalid as error:
             raise (ragged[0] if ragged else error) from None
 

@@ -13,6 +13,8 @@ HOUR, DAY = 3600, 86400
 LEAST_UNIX_TIME = 1e7
 # A day in hours, minutes, HHMM, seconds and HHMMSS.
 _DAY_LENGTHS = (24, 1440, 2400, DAY, 240000)
+# Dates without a year are put in this leap year, before any log's.
+_NO_YEAR = 1972
 _MONTHS = "jan feb mar|mär|mrz apr|avr|abr may|mai jun jul aug|ago sep oct|okt nov dec|dez|dic"
 _CLOCK = (
     r"(?P<hour>\d+):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))?\s*(?:(?P<half>[ap])\.?m\.?)?"
@@ -46,7 +48,7 @@ def both_ways(values: np.ndarray) -> np.ndarray:
     """Numbers or numpy's times, in the form that `read_times` gives."""
     if values.dtype.kind in "Mm":
         values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
-    return values.astype(np.float64).reshape(-1, 1).repeat(len(DATE_ORDERS), axis=1)
+    return np.where(np.isinf(values), np.nan, values).astype(np.float64).reshape(-1, 1).repeat(len(DATE_ORDERS), axis=1)
 
 
 def joined_times(parts: Sequence[tuple[np.ndarray, bool]]) -> tuple[np.ndarray, bool]:
@@ -72,6 +74,7 @@ def falls(before: np.ndarray, after: np.ndarray, is_spelled: np.ndarray) -> np.n
     is_repeated_hour &= change + HOUR <= max(HOUR / 2, 2 * usual)
     # A clock of 12 hours falls by nearly that much.
     is_new_day = (before < LEAST_UNIX_TIME) & (after >= -DAY) & (change < -11 * HOUR)
+    is_new_day |= (before < (_NO_YEAR - 1968) * 365 * DAY) & (change < -330 * DAY)
     wraps = [
         (abs(before / day - 47 / 48) < 1.01 / 48) & (abs(after / day - 1 / 48) < 1.01 / 48) for day in _DAY_LENGTHS
     ]
@@ -87,7 +90,10 @@ def _days(text: pa.Array, order: str | None) -> tuple[np.ndarray, np.ndarray]:
     first, second, third = (_field(date, name) for name in ("first", "second", "third"))
     first_is_month, second_is_month = (_has(compute.struct_field(date, name), "m") for name in ("first", "second"))
     year_is_first = (first > 31) | ((order == "ymd") & ~first_is_month)
-    year = np.where(year_is_first, first, third)
+    lacks_a_part = np.isnan(third) & (first_is_month | second_is_month)
+    lacks_a_day = lacks_a_part & (second > 31)
+    year = np.select([year_is_first, lacks_a_day, lacks_a_part], [first, second, _NO_YEAR], third)
+    second = np.where(lacks_a_day, 1, second)
     year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
     readings = []
     for each in DATE_ORDERS:

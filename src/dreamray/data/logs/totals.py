@@ -16,6 +16,8 @@ _STATISTICS = (
     r"|mittelwert|durchschnitt|ergebnis|moyenne|promedio|Ø"
 )
 _LABEL = r"(?i)^\W*(.*[ :])?({})([ :(].*)?\W*$"
+# Each label in ASCII has one of these letters, and no number, ISO date, true or false has.
+_KEY_BYTES = b"dgmoDGMO"
 # How many cells must have added up before chance is ruled out.
 _CONVINCING_TERMS = 4
 _ROUNDING = 0.01
@@ -126,9 +128,9 @@ class Sums:
 
 
 def _may_have_label(column: pa.Array) -> bool:
-    """Every label has a letter after E, and no number has. This is much faster than matching each cell."""
-    data = column.buffers()[2]
-    return bool(data and data.size and (np.frombuffer(data, np.uint8) | 32).max() > ord("e"))
+    """This is much faster than matching each cell."""
+    data = bytes(column.buffers()[2] or b"")
+    return not data.isascii() or any(byte in data for byte in _KEY_BYTES)
 
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:

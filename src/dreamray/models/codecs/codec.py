@@ -104,7 +104,7 @@ class Codec(nn.Module):
         values, width = obs[key], self._widths[key]
         if not (self._differences and key in self.frames):
             return values
-        changes = values[..., width:].float() - values[..., :-width]
+        changes = values[..., width:].to(torch.promote_types(values.dtype, torch.float32)) - values[..., :-width]
         if key in self._in_bytes:
             changes = (changes / 2 + 128).floor()
         return torch.cat([changes.to(values.dtype), values[..., -width:]], dim=-1)

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from dreamray.core.protocols import Gaussian
 from dreamray.models.config import CodecConfig
 
+# As shares of a value: two steps of float32, and what a long computation in float64 gathers.
+_FLOAT32_ROUNDING, _FLOAT64_ROUNDING = 2.0**-22, 1e-12
+
 
 class ChoiceCodec(nn.Module):
     """One-hot choices are their own code, and M draws them as choices."""
@@ -27,21 +30,24 @@ class ChoiceCodec(nn.Module):
 
 
 class VectorCodec(nn.Module):
+    """It centres in float64, so that small changes around a large value survive."""
+
     centre: Tensor
     scale: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.code_size = size
-        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(size))
 
     def calibrate(self, obs: Tensor) -> None:
-        self.centre.copy_(obs.mean(0))
+        self.centre.copy_(obs.double().mean(0))
         self.scale.copy_(spread(obs))
 
     def encode(self, obs: Tensor) -> Gaussian:
-        return Gaussian((obs - self.centre) / self.scale, torch.zeros_like(obs))
+        code = (obs - self.centre).float() / self.scale
+        return Gaussian(code, torch.zeros_like(code))
 
     def decode(self, code: Tensor) -> Tensor:
         return code * self.scale + self.centre
@@ -67,13 +73,14 @@ class VectorAutoencoder(VectorCodec):
         return {"reconstruction": self.error(self.encode(obs).mean, obs) / len(obs)}
 
     def error(self, code: Tensor, obs: Tensor) -> Tensor:
-        return ((self.decode(code) - obs) / self.scale).square().sum()
+        return (self.decoder(code).float() - VectorCodec.encode(self, obs).mean).square().sum()
 
 
 def spread(samples: Tensor) -> Tensor:
     """The standard deviation over rows, or 1 for what varies by no more than rounding."""
     low, high = samples.aminmax(dim=0)
-    varies = high - low > 1e-6 * high.abs()
+    was_float32 = (samples == samples.float()).all(0)
+    varies = high - low > torch.where(was_float32, _FLOAT32_ROUNDING, _FLOAT64_ROUNDING) * high.abs()
     return torch.where(varies, samples.double().std(0, correction=0).float(), 1.0)
 
 

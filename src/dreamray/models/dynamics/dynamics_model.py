@@ -39,6 +39,8 @@ class DynamicsModel(nn.Module):
     reward_centre: Tensor
     reward_scale: Tensor
     reward_range: Tensor
+    reward_offset: Tensor
+    can_terminate: Tensor
 
     def __init__(self, code: Layout, action_size: int, config: DynamicsModelConfig) -> None:
         super().__init__()
@@ -51,6 +53,9 @@ class DynamicsModel(nn.Module):
         self.register_buffer("reward_centre", torch.zeros(2))
         self.register_buffer("reward_scale", torch.ones(2))
         self.register_buffer("reward_range", torch.tensor([[-1.0], [1.0]]).repeat(1, 2))
+        # The part of every reward that no policy can change, which controllers are trained without.
+        self.register_buffer("reward_offset", torch.zeros(()))
+        self.register_buffer("can_terminate", torch.ones(()))
 
     def calibrate(self, codes: Tensor, batch: Batch) -> None:
         """Fix the units of the outputs from a sample of windows, before the first fit."""
@@ -62,7 +67,7 @@ class DynamicsModel(nn.Module):
             rewards = batch.reward[chosen if chosen.any() else batch.valid]
             self.reward_centre[kind] = rewards.mean()
             # In units of its own spread, a nearly constant reward's rare blips would swamp the other losses.
-            self.reward_scale[kind] = spread(rewards).maximum(rewards.mean().abs() / 2)
+            self.reward_scale[kind] = spread(rewards).maximum((rewards.mean() - _nearest_zero(rewards)).abs() / 2)
 
     def confine(self, code_range: Tensor, reward_range: Tensor) -> None:
         """Keep dreams near what has been seen. Each range is a row of lowest values and a row of highest."""
@@ -74,9 +79,16 @@ class DynamicsModel(nn.Module):
         # A prize that the first round never saw must not swamp the other losses either.
         self.reward_scale.clamp_(min=(reward_range - self.reward_centre).abs().amax(0) / _MOST_REWARD_UNITS)
 
+    def note_endings(self, any_terminated: bool, lengths_are_fixed: bool) -> None:
+        """Call after `confine`. A small chance of an ending that never happens would add up over a long dream."""
+        self.can_terminate.fill_(any_terminated)
+        is_idle = lengths_are_fixed and not self.config.stray_ending
+        self.reward_offset.fill_(_nearest_zero(self.reward_range[:, 0]) if is_idle else 0)
+
     def typical_reward(self) -> float:
         """A size to divide rewards by. A last reward counts as spread over ten steps."""
-        ordinary, last = self.reward_centre.hypot(self.reward_scale).minimum(self.reward_range.abs().amax(0)).tolist()
+        centre, extremes = self.reward_centre - self.reward_offset, self.reward_range - self.reward_offset
+        ordinary, last = centre.hypot(self.reward_scale).minimum(extremes.abs().amax(0)).tolist()
         return max(ordinary, last / 10) or 1.0
 
     def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
@@ -102,7 +114,9 @@ class DynamicsModel(nn.Module):
     def shape_noise(self, uniform: Tensor) -> Tensor:
         return torch.special.ndtri(uniform)
 
-    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
         raise NotImplementedError
 
     def features(self, state: State) -> Tensor:
@@ -161,13 +175,21 @@ class DynamicsModel(nn.Module):
         end_error = functional.binary_cross_entropy_with_logits(end, terminated.float())
         return {"reward": self.config.reward_weight * reward_error, "end": self.config.end_weight * end_error}
 
-    def _confined_step(self, memory: State, unconfined: Tensor, rewards: Tensor, end: Tensor) -> Step:
+    def _confined_step(
+        self, memory: State, unconfined: Tensor, rewards: Tensor, end: Tensor, end_noise: Tensor | None
+    ) -> Step:
         """The rewards are in the env's units."""
-        p_end, (reward, last_reward) = end.sigmoid(), rewards.clamp(*self.reward_range).unbind(1)
-        z, reward = unconfined.clamp(*self.code_range), reward.lerp(last_reward, p_end)
+        p_end, (reward, last_reward) = end.sigmoid() * self.can_terminate, rewards.clamp(*self.reward_range).unbind(1)
+        z = unconfined.clamp(*self.code_range)
+        reward = reward.lerp(last_reward, p_end) if end_noise is None else last_reward.where(end_noise < p_end, reward)
         if self.config.stray_ending:
             p_end = p_end.addcmul(1 - p_end, (z - unconfined).abs_().sum(1).sign_(), value=self.config.stray_ending)
-        return Step({**memory, "z": z}, reward, p_end)
+        return Step({**memory, "z": z}, reward, p_end if end_noise is None else (end_noise < p_end).float())
+
+
+def _nearest_zero(values: Tensor) -> Tensor:
+    """The point of their range that is."""
+    return values.new_zeros(()).clamp(*values.aminmax())
 
 
 def _z_and_h(state: State) -> Tensor:

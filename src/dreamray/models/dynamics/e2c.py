@@ -67,11 +67,15 @@ class E2c(DynamicsModel):
         return None if self.log_noise is None else _LEAST_NOISE + _FIRST_NOISE * (4 * self.log_noise).exp()
 
     @torch.no_grad()
-    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
         z, outcome = self.local(state["z"])(state["z"], action), self.outcome(torch.cat([state["z"], action], dim=1))
         if (spread := self.noise()) is not None:
             z = torch.addcmul(z, noise, spread, value=temperature**0.5)
-        return self._confined_step({}, z, outcome[:, ::2] * self.reward_scale + self.reward_centre, outcome[:, 1])
+        return self._confined_step(
+            {}, z, outcome[:, ::2] * self.reward_scale + self.reward_centre, outcome[:, 1], end_noise
+        )
 
     def expect(self, state: State, action: Tensor) -> State:
         return {"z": self.local(state["z"])(state["z"], action).clamp(*self.code_range)}

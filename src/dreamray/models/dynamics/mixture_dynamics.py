@@ -120,7 +120,9 @@ class MixtureDynamics(DynamicsModel):
         for_choices, for_mixture = self.layout.split(uniform)
         return torch.cat([gumbel(for_choices), self.mixture.shape_noise(for_mixture)], dim=1)
 
-    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
         products = self._products(self.precision)
         memory = products.remember(state, action)
         h = memory["h"]
@@ -131,7 +133,7 @@ class MixtureDynamics(DynamicsModel):
             for_mixture, for_outcome = units.split(self._head_units, dim=1)
         outcome = products.outcome(for_outcome)
         unconfined = self._draw_code(state["z"], products.mixture(for_mixture), noise, temperature)
-        return self._confined_step(memory, unconfined, outcome[:, ::2], outcome[:, 1])
+        return self._confined_step(memory, unconfined, outcome[:, ::2], outcome[:, 1], end_noise)
 
     def features(self, state: State) -> Tensor:
         return torch.cat([state[key] for key in self.config.features if key in state], dim=1)

@@ -151,11 +151,11 @@ def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions:
     refuse_outside(spec.action, raw_actions, rows["row"][acting], "action")
     obs, action = observations.to_model(raw_obs, len(seen)), actions.to_model(raw_actions, len(acting))
     reward = rows["reward"][acting] if "reward" in rows else np.zeros(len(acting))
-    episodes = []
+    episodes, both_flags = [], part.both_flags.tolist()
     listed = zip((ends - part.steps).tolist(), ends.tolist(), part.endings.tolist(), has_last_obs.tolist(), strict=True)
     for number, (first, end, ending, has_last) in enumerate(listed):
         frames = slice(first + number, end + number + 1)
         own_obs, own_labels = {k: v[frames] for k, v in obs.items()}, {k: v[frames] for k, v in labels.items()}
-        acted, both = slice(first, end), bool(part.both_flags[number])
+        acted, both = slice(first, end), both_flags[number]
         episodes.append(Episode(own_obs, action[acted], reward[acted], ENDINGS[ending], has_last, own_labels, both))
     return episodes

@@ -112,12 +112,12 @@ def _write(source: FlatLogs | MinariLogs, config: EnvConfig, observation: Any, a
     lengths, with_both_flags = Counter[int](), Counter[int | None]()
     for number, shard in enumerate(in_shards(itertools.chain.from_iterable(source.episodes(spec)), spec)):
         write_shard(shard_path(folder, number), spec, shard)
-        imported.steps += sum(map(len, shard))
         imported.endings.update(episode.ending for episode in shard)
         lengths.update(map(len, shard))
         with_both_flags.update(len(episode) for episode in shard if episode.both_flags)
         imported.without_last_obs += sum(not episode.has_last_obs for episode in shard)
         imported.total_reward += float(np.concatenate([episode.reward for episode in shard]).sum(dtype=np.float64))
+    imported.steps = sum(length * count for length, count in lengths.items())
     if not imported.steps:
         raise InputError("the logs hold no step that can be used")
     # The store takes these for truncated once it has seen every length.

@@ -16,6 +16,7 @@ from aiohttp import web
 from dreamray.agents.bundle import Bundle
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.threads import torch_threads
+from dreamray.envs.functions import named
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 from dreamray.pipeline.evaluation import choose_env
@@ -72,7 +73,10 @@ class _Table:
     @classmethod
     def lay(cls, bundle: Bundle, run: Path, source: str | None, closing: contextlib.ExitStack) -> _Table:
         table = cls(bundle, bundle.blueprint.env.id or run.resolve().name)
+        closing.enter_context(named(source or ""))
         try:
+            if bundle.blueprint.env.rig and source is None:
+                raise InputError("the env is a rig, which this page drives only if it is named with --env")
             config = choose_env(bundle, source, is_folder=run.is_dir())
             pool = closing.enter_context(contextlib.closing(EnvPool(EnvMaker.find(config))))
             [env] = pool.once(lambda: pool.envs(1))

@@ -138,7 +138,8 @@ class Examination:
     def _returns(self) -> Returns:
         bundle, progress, kept = self.bundle, self.progress, self._kept
         quick = trials.with_new_controller(bundle, self.evidence.fitted.codes, self.workers, trials.QUICK_CONTROLLER)
-        real = None if progress.config.is_offline or not kept else progress.final_score or kept.selection
+        is_dreamed = progress.config.is_offline or progress.lacks_real_score
+        real = None if is_dreamed or not kept else progress.final_score or kept.selection
         target, same = progress.config.target_return, self._dream(bundle)
         whole = [episode for episode in self._store if episode.ending != "cut"] or self._store.episodes
         return Returns(

@@ -144,7 +144,7 @@ def _control(figures: Figures) -> Section:
     if figures.ablations:
         means = {name: score.return_mean for name, score in figures.ablations.items()}
         where = "real env" if returns.real else "dream"
-        image = charts.bars(means, f"return in the {where}", [score.return_sem for score in figures.ablations.values()])
+        image = charts.bars(means, f"return in the {where}", [score.error for score in figures.ablations.values()])
         panels.append(Panel("Baselines", "An actor-critic for each view, all trained alike in the same dream.", image))
     facts = {
         "temperature": f"{figures.temperature:g}",

@@ -21,6 +21,7 @@ from dreamray.pipeline.report.page import PAGE_FILE, run_page
 from dreamray.pipeline.report.sweep_page import sweep_page
 from dreamray.pipeline.report.verdict import Stage, judge
 from dreamray.pipeline.sweeps.table import Sweep
+from dreamray.training.config import USUAL_EPISODES
 from dreamray.training.diagnostics.ablation import baselines
 from dreamray.training.diagnostics.trials import with_new_controller
 from dreamray.training.score import Score
@@ -79,9 +80,11 @@ def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
     config, scores = examination.progress.config, {}
     if config.dynamics.habit_weight:
         raise InputError("--ablate cannot compare fairly, since only the trained M has a habit; leave it out")
+    if config.env.rig:
+        raise InputError("--ablate plays hundreds of real episodes, and this run's env is a rig; leave it out")
     own = config.controller if isinstance(config.controller, ActorCriticConfig) else ActorCriticConfig()
     recipe = own.model_copy(update={"iterations": own.iterations + own.later_iterations})
-    episodes = min(config.evaluation.episodes, _MOST_ABLATION_EPISODES)
+    episodes = min(config.evaluation.episodes or USUAL_EPISODES, _MOST_ABLATION_EPISODES)
     with Crew(config) as crew:
         for name, dynamics in baselines(examination.bundle).items():
             display.say(f"training a controller on {name}")

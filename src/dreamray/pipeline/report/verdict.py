@@ -200,7 +200,7 @@ def _has_real_target(returns: Returns) -> bool:
 
 def _is_like_random(returns: Returns) -> bool:
     real, random = returns.real, returns.random
-    return real is not None and random is not None and real.return_mean - 2 * real.return_sem <= random
+    return real is not None and random is not None and real.return_mean - 2 * real.error <= random
 
 
 def _span(returns: Returns) -> float:
@@ -213,4 +213,4 @@ def _span(returns: Returns) -> float:
 
 
 def _errors(*scores: Score) -> list[float]:
-    return [score.return_sem for score in scores]
+    return [score.error for score in scores]

@@ -122,7 +122,8 @@ def with_values(base: Table, values: Mapping[str, Any], folder: Path) -> Table:
 
 def read_plan(path: Path, overrides: Iterable[str], settings: Mapping[str, Any]) -> Plan:
     file = _parse(path)
-    _, source = read_settings(_found(file.source, path.parent), (), file.settings)
+    later_keys = [*file.grid, *file.random, *flatten(read_settings({}, overrides := list(overrides), settings)[1])]
+    _, source = read_settings(_found(file.source, path.parent), (), file.settings, later_keys)
     _, base = read_settings(source, overrides, settings)
     seeds = _seeds(file, base)
     if twice := [key for key in file.grid if key in file.random]:

@@ -52,6 +52,7 @@ def stage_keys(config: RunConfig) -> list[str]:
         config.rounds,
         config.controller.arena,
         config.evaluation.selection_episodes,
+        config.budget_covers_evaluation,
     )
     for stage in range(SHAREABLE_STAGES):
         later = sum(_FIRST_MATTER_AFTER[stage:], ())
@@ -107,7 +108,7 @@ def adopt(folder: RunFolder, config: RunConfig, spec: EnvSpec) -> None:
         made = sum(_MADE_BY[: progress.stages_done], ())
         tensors = fresh | {key: value for key, value in tensors.items() if key.startswith(made)}
     shapes = [{key: run[key].shape for key in run if key.startswith("weights.")} for run in (tensors, fresh)]
-    if shapes[0] != shapes[1] or spec != progress.spec:
+    if shapes[0] != shapes[1] or not (spec.describes(progress.spec) or progress.spec.describes(spec)):
         raise InputError("a trial cannot take over a run whose env or models have other shapes; vary other keys")
     progress.config = config
     folder.write_checkpoint(progress, tensors)

@@ -80,8 +80,10 @@ class RunTrials:
         return config, spec
 
     def _inspect(self, env: EnvConfig) -> EnvFacts:
+        if env.rig:
+            raise InputError("a sweep's trials play at the same time, and a rig is only one; leave out env.rig")
         if repr(env) not in self._facts:
-            self._facts[repr(env)] = inspect_env(env)
+            self._facts[repr(env)] = inspect_env(env, with_resets=True)
         return self._facts[repr(env)]
 
 

@@ -30,8 +30,10 @@ class Onlooking(DynamicsModel):
     def shape_noise(self, uniform: Tensor) -> Tensor:
         return self.trained.shape_noise(uniform)
 
-    def imagine(self, state: State, action: Tensor, noise: Tensor, temperature: float) -> Step:
-        step = self.trained.imagine(state, action, noise, temperature)
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
+        step = self.trained.imagine(state, action, noise, temperature, end_noise)
         return step._replace(state=step.state | self._look(state, action, self.trained.code(step.state)))
 
     def features(self, state: State) -> Tensor:
