@@ -69,7 +69,7 @@ def section(model: type[BaseModel], title: str, prefix: str = "", after: type[Ba
         defaults += [
             f"{case}: `{json.dumps(values[key])}`"
             for case, values in special.items()
-            if values.get(key, value) != value
+            if name != "kind" and values.get(key, value) != value
         ]
         rows.append(f"| `{key}` | {'; '.join(defaults)} | {field.description} |")
     head = [

@@ -17,7 +17,7 @@ from dreamray.pipeline.resolve import resolve
 from dreamray.pipeline.sources import read_settings
 from dreamray.training.tasks import dream_returns
 
-from helpers import BARELY, BEACON, play, random_bundle, registered, toy, train_tiny, vector_spec
+from helpers import BARELY, BEACON, SWITCHBOARD, play, random_bundle, registered, toy, train_tiny, vector_spec
 from toy_envs import Beacon, Counting, Noise
 
 LEARNING = ["rounds=1", "collect.steps=1500", "dynamics.updates=300", "dynamics.head=32", "dynamics.batch=32"]
@@ -194,7 +194,7 @@ class Cliff(Counting):
 
 
 def test_a_dream_pays_for_the_ending_that_it_drew(tmp_path):
-    dreams = dreamray.make_dream_vec(train_tiny(Cliff, tmp_path, "rounds=1"), 200)
+    dreams = dreamray.make_dream_vec(train_tiny(Cliff, tmp_path, *SWITCHBOARD), 200)
     dreams.reset(seed=0)
     _, rewards, terminated, _, _ = dreams.step(np.zeros(200, int))
     assert 50 < terminated.sum() < 150 and rewards.tolist() == np.where(terminated, -10, 1).tolist()

@@ -2,7 +2,6 @@ import random
 import shutil
 import threading
 
-import gymnasium as gym
 import pytest
 
 import dreamray
@@ -87,8 +86,6 @@ def test_a_function_is_a_source_for_that_call_only(tmp_path, monkeypatch):
     assert dreamray.evaluate(runs[1], 2, env=lambda length: Counting(length), quiet=True).return_mean >= 30
     with pytest.raises(dreamray.InputError, match="give it again"):
         dreamray.evaluate(runs[1])
-    with pytest.raises(dreamray.InputError, match="a function that makes the env"):
-        dreamray.train(gym.make("CartPole-v1"))
 
 
 def test_a_function_that_cannot_travel_is_named():

@@ -1,12 +1,14 @@
 """Running a list of trials on Ray Tune."""
 
 import os
+import pickle
 import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -134,7 +136,9 @@ class Watcher(tune.Callback):
 
 
 def _cause_of(trial: Trial) -> BaseException | None:
-    return getattr(trial.get_pickled_error(), "cause", None)
+    """From the trial's staging folder, since its storage gets the error only later."""
+    path = trial.pickled_error_file
+    return getattr(pickle.loads(Path(path).read_bytes()), "cause", None) if path else None
 
 
 def _error_of(trial: Trial) -> str:
