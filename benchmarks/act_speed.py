@@ -17,9 +17,9 @@ import torch
 from stable_baselines3 import PPO
 
 import dreamray
+from dreamray.config.resolve import resolve
 from dreamray.envs.functions import named
-from dreamray.pipeline.checkpointing import first_bundle
-from dreamray.pipeline.resolve import resolve
+from dreamray.training.checkpoint import first_agent
 
 CALLS, TURNS = 500, 9
 
@@ -34,7 +34,7 @@ def main() -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with named(Camera) as name, tempfile.TemporaryDirectory() as folder:
-        first_bundle(*resolve({"env": {"id": name}})).save(file := Path(folder, "agent.safetensors"))
+        first_agent(*resolve({"env": {"id": name}})).save(file := Path(folder, "agent.safetensors"))
         agent = dreamray.load(file)
         graph = onnxruntime.InferenceSession(dreamray.export_onnx(file, Path(folder, "agent.onnx")), options)
     obs, peer = Camera.observation_space.sample(), PPO("CnnPolicy", Camera(), n_steps=64, device="cpu")

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
 from dreamray.core.episode import Batch
@@ -24,7 +24,7 @@ FOLLOWED, HORIZONS, WINDOWS = 16, (1, 4, 16), 1024
 
 
 def common_windows(runs: list[Path]) -> Batch:
-    stores = [EpisodeStore(run / "episodes", Bundle.load(run).blueprint.spec) for run in runs]
+    stores = [EpisodeStore(run / "episodes", Agent.load(run).config.spec) for run in runs]
     same = takewhile(
         lambda each: all(np.array_equal(each[0].action, e.action) for e in each), zip(*stores, strict=False)
     )
@@ -33,10 +33,10 @@ def common_windows(runs: list[Path]) -> Batch:
 
 
 @torch.inference_mode()
-def forecast_errors(bundle: Bundle, windows: Batch) -> dict[str, float]:
+def forecast_errors(agent: Agent, windows: Batch) -> dict[str, float]:
     steps = range(windows.action.shape[1] + 1)
-    codes = [bundle.codec.encode({key: values[:, t] for key, values in windows.obs.items()}).mean for t in steps]
-    model, errors = bundle.dynamics, {}
+    codes = [agent.codec.encode({key: values[:, t] for key, values in windows.obs.items()}).mean for t in steps]
+    model, errors = agent.dynamics, {}
     state = model.start(codes[0].clone())
     for t in range(FOLLOWED):
         state = model.observe(state, windows.action[:, t], codes[t + 1].clone())
@@ -50,11 +50,11 @@ def forecast_errors(bundle: Bundle, windows: Batch) -> dict[str, float]:
     return errors
 
 
-def dream_speed(bundle: Bundle) -> int:
-    rates, dream = [], bundle.dream(horizon=40)
+def dream_speed(agent: Agent) -> int:
+    rates, dream = [], agent.dream(horizon=40)
     for _ in range(4):
         began = time.process_time()
-        rates.append(rollout(dream, Population(bundle), range(512)).steps / (time.process_time() - began))
+        rates.append(rollout(dream, Population(agent), range(512)).steps / (time.process_time() - began))
     return round(np.median(rates[1:]))
 
 
@@ -65,13 +65,13 @@ def main() -> None:
     torch.set_num_threads(1)
     windows = common_windows(runs)
     for run in runs:
-        bundle, result = Bundle.load(run), json.loads((run / "result.json").read_text())
+        agent, result = Agent.load(run), json.loads((run / "result.json").read_text())
         figures = {
-            "kind": bundle.blueprint.dynamics.kind,
-            "weights": sum(weight.numel() for weight in bundle.dynamics.parameters()),
+            "kind": agent.config.dynamics.kind,
+            "weights": sum(weight.numel() for weight in agent.dynamics.parameters()),
             "fit_seconds": result["seconds"]["dynamics"],
-            **forecast_errors(bundle, windows),
-            "dream_steps_per_cpu_second": dream_speed(bundle),
+            **forecast_errors(agent, windows),
+            "dream_steps_per_cpu_second": dream_speed(agent),
             **{name: round(result[name], 1) for name in ("dream_return", "return_mean", "return_sem")},
         }
         print(json.dumps(figures))

@@ -10,7 +10,7 @@ import json
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
 from dreamray.models.config import Precision
@@ -18,20 +18,20 @@ from dreamray.models.config import Precision
 HORIZON = 200
 
 
-def fitness(bundle: Bundle, weights: torch.Tensor, precision: Precision, seeds: range) -> np.ndarray:
-    bundle.dynamics.precision = precision
-    returns = rollout(bundle.dream(horizon=HORIZON), Population(bundle, weights), list(seeds) * len(weights)).returns
+def fitness(agent: Agent, weights: torch.Tensor, precision: Precision, seeds: range) -> np.ndarray:
+    agent.dynamics.precision = precision
+    returns = rollout(agent.dream(horizon=HORIZON), Population(agent, weights), list(seeds) * len(weights)).returns
     return returns.view(len(weights), -1).mean(1).numpy()
 
 
-def compare(bundle: Bundle, narrow: Precision, candidates: int = 32, episodes: int = 64) -> dict[str, float]:
-    trained = bundle.controller.weights
+def compare(agent: Agent, narrow: Precision, candidates: int = 32, episodes: int = 64) -> dict[str, float]:
+    trained = agent.controller.weights
     noise = torch.randn(candidates, len(trained), generator=torch.Generator().manual_seed(0))
     weights = trained + trained.std() * torch.linspace(0, 2, candidates).unsqueeze(1) * noise
-    exact = fitness(bundle, weights, "fp32", range(episodes))
+    exact = fitness(agent, weights, "fp32", range(episodes))
     others = {
-        narrow: fitness(bundle, weights, narrow, range(episodes)),
-        "fp32_other_seeds": fitness(bundle, weights, "fp32", range(episodes, 2 * episodes)),
+        narrow: fitness(agent, weights, narrow, range(episodes)),
+        "fp32_other_seeds": fitness(agent, weights, "fp32", range(episodes, 2 * episodes)),
     }
     figures = {"fp32_mean_return": float(exact.mean())}
     for name, values in others.items():
@@ -43,8 +43,8 @@ def compare(bundle: Bundle, narrow: Precision, candidates: int = 32, episodes: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a run folder or an agent file")
-    bundle = Bundle.load(parser.parse_args().run)
-    print(json.dumps({name: round(value, 3) for name, value in compare(bundle, bundle.dynamics.precision).items()}))
+    agent = Agent.load(parser.parse_args().run)
+    print(json.dumps({name: round(value, 3) for name, value in compare(agent, agent.dynamics.precision).items()}))
 
 
 if __name__ == "__main__":

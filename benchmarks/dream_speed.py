@@ -15,24 +15,24 @@ from functools import partial
 import torch
 from torch import Tensor, distributions
 
-from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.agents.agent import Agent, AgentSpec
+from dreamray.agents.tasks import DreamTask, score_population
+from dreamray.agents.workers import InProcessWorkers, Payload
+from dreamray.config.sources import special_defaults
 from dreamray.core.spaces import BoxSpec, EnvSpec
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.models.config import Precision
-from dreamray.pipeline.sources import special_defaults
-from dreamray.training.tasks import DreamTask, score_population
-from dreamray.training.workers import InProcessWorkers, Shipment
 
 SIZES = {"paper": (64, 512), "small": (32, 128)}  # of z and of the LSTM
 CANDIDATES, EPISODES, ACTIONS, TEMPERATURE = 64, 16, 3, 1.15
 
 
-def make_bundle(code_size: int, hidden: int) -> Bundle:
+def make_bundle(code_size: int, hidden: int) -> Agent:
     torch.manual_seed(0)
     screen = BoxSpec(shape=(64, 64, 3), dtype="uint8", low=(0,), high=(255,))
     action = BoxSpec(shape=(ACTIONS,), dtype="float32", low=(-1,), high=(1,))
-    blueprint = {
+    agent_spec = {
         "spec": EnvSpec(observation=screen, action=action, shapes={"obs": (64, 64, 3)}),
         "env": {"id": "none"},
         "codec": {"code_size": code_size},
@@ -40,34 +40,34 @@ def make_bundle(code_size: int, hidden: int) -> Bundle:
         "controller": special_defaults()["images"]["controller"]["cma"] | {"kind": "cma"},
         "dream": {"temperature": TEMPERATURE},
     }
-    bundle = Bundle(Blueprint.model_validate(blueprint))
-    bundle.first_codes = torch.randn(EPISODES, code_size)
-    bundle.dynamics.change_scale.fill_(0.1)
+    agent = Agent(AgentSpec.model_validate(agent_spec))
+    agent.first_codes = torch.randn(EPISODES, code_size)
+    agent.dynamics.change_scale.fill_(0.1)
     with torch.no_grad():
-        bundle.dynamics.outcome_output.bias[1] = -30
-    return bundle
+        agent.dynamics.outcome_output.bias[1] = -30
+    return agent
 
 
-def product(bundle: Bundle, weights: Tensor, steps: int, precision: Precision, task_rows: int = 0) -> int:
+def product(agent: Agent, weights: Tensor, steps: int, precision: Precision, task_rows: int = 0) -> int:
     """A generation as training scores it: the same tasks, rollout and noise."""
-    bundle.dynamics.precision = precision
+    agent.dynamics.precision = precision
     workers = InProcessWorkers(EnvMaker(EnvConfig(id="none"), None))
-    workers.broadcast(Shipment(bundle))
-    make_task, rows = partial(DreamTask, horizon=steps), task_rows or bundle.blueprint.controller.task_rows
+    workers.broadcast(Payload(agent))
+    make_task, rows = partial(DreamTask, horizon=steps), task_rows or agent.config.controller.task_rows
     return score_population(workers, make_task, rows, weights.numpy(), list(range(EPISODES))).steps
 
 
 @torch.inference_mode()
-def plain(bundle: Bundle, weights: Tensor, steps: int, episodes: int) -> int:
+def plain(agent: Agent, weights: Tensor, steps: int, episodes: int) -> int:
     """The loop as one would first write it: LSTMCell, torch.distributions, and noise for every row."""
-    model = bundle.dynamics
+    model = agent.dynamics
     cell = torch.nn.LSTMCell(model.lstm.input_size, model.lstm.hidden_size, device="meta")
     cell.load_state_dict(
         {key.removesuffix("_l0"): value for key, value in model.lstm.state_dict().items()}, assign=True
     )
     matrix, bias = weights.view(len(weights), ACTIONS, -1).mT.split([model.feature_size, 1], dim=1)
     rows = len(weights) * episodes
-    z = bundle.first_codes[:episodes].repeat(len(weights), 1)
+    z = agent.first_codes[:episodes].repeat(len(weights), 1)
     h, c = torch.zeros(2, rows, cell.hidden_size)
     returns, survival = torch.zeros(rows), torch.ones(rows)
     for _ in range(steps):
@@ -88,17 +88,17 @@ def plain(bundle: Bundle, weights: Tensor, steps: int, episodes: int) -> int:
 def measure(size: str, steps: int, repeats: int) -> dict[str, str | float]:
     import jax_dream
 
-    bundle = make_bundle(*SIZES[size])
-    precision = bundle.dynamics.precision
-    weights = 0.1 * torch.randn(CANDIDATES, len(bundle.controller.weights))
-    scan = jax_dream.generation(bundle, weights, bundle.dynamics.start(bundle.first_codes), steps)
+    agent = make_bundle(*SIZES[size])
+    precision = agent.dynamics.precision
+    weights = 0.1 * torch.randn(CANDIDATES, len(agent.controller.weights))
+    scan = jax_dream.generation(agent, weights, agent.dynamics.start(agent.first_codes), steps)
     sides: dict[str, Callable[[], int]] = {
-        "steps_per_cpu_second": partial(product, bundle, weights, steps, precision),
-        "one_task_steps_per_cpu_second": partial(product, bundle, weights, steps, precision, CANDIDATES * EPISODES),
+        "steps_per_cpu_second": partial(product, agent, weights, steps, precision),
+        "one_task_steps_per_cpu_second": partial(product, agent, weights, steps, precision, CANDIDATES * EPISODES),
         "jax_steps_per_cpu_second": lambda: scan().size * steps,
-        "fp32_steps_per_cpu_second": partial(product, bundle, weights, steps, "fp32"),
-        "plain_batched_steps_per_cpu_second": partial(plain, bundle, weights, steps, EPISODES),
-        "one_episode_steps_per_cpu_second": partial(plain, bundle, weights[:1], 10 * steps, 1),
+        "fp32_steps_per_cpu_second": partial(product, agent, weights, steps, "fp32"),
+        "plain_batched_steps_per_cpu_second": partial(plain, agent, weights, steps, EPISODES),
+        "one_episode_steps_per_cpu_second": partial(plain, agent, weights[:1], 10 * steps, 1),
     }
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(repeats + 1):

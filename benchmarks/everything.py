@@ -178,7 +178,7 @@ def agent_rows() -> Iterator[Row]:
             imports="torch, aiohttp.web",
         )
     call = "dreamray.check_dynamics(MdnRnn, MdnRnnConfig())"
-    setup = "from dreamray.models.dynamics.mdn_rnn import MdnRnn, MdnRnnConfig"
+    setup = "from dreamray.models.mdn_rnn import MdnRnn, MdnRnnConfig"
     limit = "import torch; torch.nn.LSTM(8, 32)(torch.ones(4, 4, 8))[0].sum().backward()"
     yield Row("check_dynamics", (1,), "", "one LSTM pass", limit, call=call, setup=setup)
 

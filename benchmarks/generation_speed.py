@@ -18,45 +18,45 @@ import jax_dream
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
+from dreamray.agents.starts import training_starts
+from dreamray.agents.tasks import DreamTask, RealTask, score_population
+from dreamray.agents.workers import InProcessWorkers, Payload, Workers
+from dreamray.config.resolve import resolve
+from dreamray.config.sources import read_settings
 from dreamray.core.protocols import State, select_rows
-from dreamray.core.seeds import first_luck
+from dreamray.core.seeds import first_rng_key
 from dreamray.envs.making import EnvMaker
-from dreamray.pipeline.resolve import resolve
-from dreamray.pipeline.sources import read_settings
 from dreamray.training.codes import Encoding
 from dreamray.training.evolve import Evolution
-from dreamray.training.starts import training_starts
-from dreamray.training.tasks import DreamTask, RealTask, score_population
-from dreamray.training.workers import InProcessWorkers, Shipment, Workers
 
 GENERATIONS, TURNS = 20, 3
 
 
-def with_evolved_controller(agent: Bundle, workers: Workers, folder: Path) -> tuple[Bundle, State]:
+def with_evolved_controller(player: Agent, workers: Workers, folder: Path) -> tuple[Agent, State]:
     config, _ = resolve(read_settings("take-cover", ["controller.kind=cma"], {})[1])
-    bundle = Bundle(agent.blueprint.model_copy(update={"controller": config.controller}))
-    tensors = {key: value for key, value in agent.tensors().items() if not key.startswith("weights.controller.")}
-    bundle = Bundle.restore(bundle.blueprint, bundle.tensors() | tensors)
-    workers.broadcast(Shipment(agent))
+    agent = Agent(player.config.model_copy(update={"controller": config.controller}))
+    tensors = {key: value for key, value in player.tensors().items() if not key.startswith("weights.controller.")}
+    agent = Agent.restore(agent.config, agent.tensors() | tensors)
+    workers.broadcast(Payload(player))
     [played] = workers.map([RealTask(range(8), record=True)])
-    encoding = Encoding(bundle, [list(played.episodes)], workers, folder)
+    encoding = Encoding(agent, [list(played.episodes)], workers, folder)
     encoding.step()
-    starts = training_starts(bundle, encoding.codes, np.random.default_rng(0))
-    evolution = Evolution(Shipment(bundle, starts), encoding.codes, workers, None, seed=0)
+    starts = training_starts(agent, encoding.codes, np.random.default_rng(0))
+    evolution = Evolution(Payload(agent, starts), encoding.codes, workers, None, seed=0)
     for _ in range(GENERATIONS):
         evolution.step()
-    bundle.controller.weights.copy_(evolution.weights)
-    return bundle, starts
+    agent.controller.weights.copy_(evolution.weights)
+    return agent, starts
 
 
-def compare(bundle: Bundle, workers: Workers, starts: State, horizon: int) -> dict[str, float]:
-    config, mean = bundle.blueprint.controller, bundle.controller.weights
+def compare(agent: Agent, workers: Workers, starts: State, horizon: int) -> dict[str, float]:
+    config, mean = agent.config.controller, agent.controller.weights
     weights, seeds = mean + config.sigma * torch.randn(config.population, len(mean)), list(range(config.episodes))
-    workers.broadcast(Shipment(bundle, starts))
+    workers.broadcast(Payload(agent, starts))
     ours = partial(score_population, workers, partial(DreamTask, horizon=horizon), config.task_rows, weights.numpy())
-    chosen = select_rows(starts, torch.from_numpy(first_luck(seeds)) % len(starts["z"]))
-    sides = {"dreamray": lambda: ours(seeds).returns, "jax": jax_dream.generation(bundle, weights, chosen, horizon)}
+    chosen = select_rows(starts, torch.from_numpy(first_rng_key(seeds)) % len(starts["z"]))
+    sides = {"dreamray": lambda: ours(seeds).returns, "jax": jax_dream.generation(agent, weights, chosen, horizon)}
     figures = {f"{name}_mean_return": float(side().mean()) for name, side in sides.items()}  # and a warm-up
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(TURNS):
@@ -71,15 +71,15 @@ def compare(bundle: Bundle, workers: Workers, starts: State, horizon: int) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a take-cover run folder or agent file")
-    agent = Bundle.load(parser.parse_args().run)
+    player = Agent.load(parser.parse_args().run)
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    workers = InProcessWorkers(EnvMaker.find(agent.blueprint.env))
+    workers = InProcessWorkers(EnvMaker.find(player.config.env))
     with contextlib.closing(workers), tempfile.TemporaryDirectory() as folder:
-        bundle, starts = with_evolved_controller(agent, workers, Path(folder))
+        agent, starts = with_evolved_controller(player, workers, Path(folder))
         cases = {
-            "short": compare(bundle, workers, starts, bundle.training_horizon),
-            "whole": compare(bundle, workers, bundle.dynamics.start(bundle.first_codes), int(bundle.episode_steps)),
+            "short": compare(agent, workers, starts, agent.training_horizon),
+            "whole": compare(agent, workers, agent.dynamics.start(agent.first_codes), int(agent.episode_steps)),
         }
     print(json.dumps({f"{case}_{name}": round(value, 2) for case in cases for name, value in cases[case].items()}))
 

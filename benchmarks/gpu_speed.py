@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from dream_speed import EPISODES, SIZES, make_bundle
 
-from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
+from dreamray.agents.workers import InProcessWorkers
+from dreamray.config.run import settle_kinds
+from dreamray.config.sources import special_defaults
 from dreamray.core.episode import Episode
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.making import EnvMaker
-from dreamray.pipeline.config import settle_kinds
-from dreamray.pipeline.sources import special_defaults
 from dreamray.training.codes import Encoding
-from dreamray.training.workers import InProcessWorkers
 from dreamray.training.world_model import codec_fit, dynamics_fit
 
 HORIZON = 80
@@ -39,15 +39,15 @@ def rate(work: Callable[[], int], repeats: int) -> int:
 
 
 def dream_rates(repeats: int) -> dict[str, int]:
-    bundle = make_bundle(*SIZES["paper"])
+    agent = make_bundle(*SIZES["paper"])
 
-    def generation(bundle: Bundle, candidates: int, graph: bool) -> int:
-        policy = Population(bundle, 0.1 * torch.randn(candidates, len(bundle.controller.weights)))
-        return rollout(bundle.dream(horizon=HORIZON), policy, list(range(EPISODES)) * candidates, graph).steps
+    def generation(agent: Agent, candidates: int, graph: bool) -> int:
+        policy = Population(agent, 0.1 * torch.randn(candidates, len(agent.controller.weights)))
+        return rollout(agent.dream(horizon=HORIZON), policy, list(range(EPISODES)) * candidates, graph).steps
 
     with torch_threads(1):
-        rates = {f"dream, one CPU thread, {bundle.dynamics.precision}": rate(partial(generation, bundle, 32, False), 1)}
-    on_gpu = bundle.on("cuda")
+        rates = {f"dream, one CPU thread, {agent.dynamics.precision}": rate(partial(generation, agent, 32, False), 1)}
+    on_gpu = agent.on("cuda")
     for candidates in (64, 1024):
         for on_gpu.dynamics.precision, graph in [("fp32", False), ("fp32", True), ("bf16", True)]:
             name = f"dream, {candidates * EPISODES} rows, {on_gpu.dynamics.precision}, {'graph' if graph else 'eager'}"
@@ -57,7 +57,7 @@ def dream_rates(repeats: int) -> dict[str, int]:
 
 def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
     """Updates a second at the default sizes for images, drawing and moving the batches included."""
-    paper, rng, rates = make_bundle(*SIZES["paper"]).blueprint, np.random.default_rng(0), {}
+    paper, rng, rates = make_bundle(*SIZES["paper"]).config, np.random.default_rng(0), {}
     store = EpisodeStore(folder / "episodes", paper.spec)
     for _ in range(8):
         frames = rng.integers(256, size=(501, 64, 64, 3), dtype=np.uint8)
@@ -67,13 +67,13 @@ def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
     sides = {"two CPU threads": ("cpu", False), "GPU, fp32": ("cuda", False), "GPU, mixed": ("cuda", True)}
     for side, (device, mixed) in sides.items():
         dynamics = settle_kinds(special_defaults()["images"])["dynamics"] | {"mixed_precision": mixed}
-        bundle = Bundle(Blueprint(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
+        agent = Agent(AgentSpec(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
         workers = InProcessWorkers(EnvMaker(paper.env, None), device=device, threads=2)
-        rates[f"V, {side}"] = rate(partial(block, codec_fit(bundle, store, workers, True, 0)), repeats)
-        encoding = Encoding(bundle, store.shards, workers, folder / "codes")
+        rates[f"V, {side}"] = rate(partial(block, codec_fit(agent, store, workers, True, 0)), repeats)
+        encoding = Encoding(agent, store.shards, workers, folder / "codes")
         while not encoding.finished:
             encoding.step()
-        rates[f"M, {side}"] = rate(partial(block, dynamics_fit(bundle, encoding.codes, workers, True, 0)), repeats)
+        rates[f"M, {side}"] = rate(partial(block, dynamics_fit(agent, encoding.codes, workers, True, 0)), repeats)
     return rates
 
 

@@ -15,24 +15,24 @@ import jax
 import torch
 from jax import numpy as jnp
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.rollout import MIN_SURVIVAL
 from dreamray.core.protocols import State
 from dreamray.core.spaces import DiscreteSpec
 
 
-def generation(bundle: Bundle, weights: torch.Tensor, starts: State, horizon: int) -> Callable[[], np.ndarray]:
+def generation(agent: Agent, weights: torch.Tensor, starts: State, horizon: int) -> Callable[[], np.ndarray]:
     """A call gives the returns `[candidates, starts]`."""
-    model, config, temperature = bundle.dynamics, bundle.blueprint.dynamics, bundle.temperature
+    model, config, temperature = agent.dynamics, agent.config.dynamics, agent.temperature
     own = {key: value.numpy() for key, value in model.state_dict().items()}
     own["gates.weight"] = np.concatenate([own.pop("lstm.weight_ih_l0"), own.pop("lstm.weight_hh_l0")], axis=1)
     own["gates.bias"] = own.pop("lstm.bias_ih_l0") + own.pop("lstm.bias_hh_l0")
     own = {key: jnp.asarray(value.T if key.endswith("weight") else value) for key, value in own.items()}
-    [(matrix, bias)] = bundle.controller.layers(weights)
+    [(matrix, bias)] = agent.controller.layers(weights)
     candidates, episodes, size, components = len(weights), *starts["z"].shape, config.mixtures
     is_discrete, order = (
-        isinstance(bundle.blueprint.spec.action, DiscreteSpec),
-        bundle.blueprint.controller.action_order,
+        isinstance(agent.config.spec.action, DiscreteSpec),
+        agent.config.controller.action_order,
     )
 
     def play(own, matrix, bias, first):

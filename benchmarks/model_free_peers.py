@@ -23,8 +23,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 import dreamray
-import dreamray.pipeline.loop
-from dreamray.pipeline.evaluation import evaluate
+import dreamray.training.loop
+from dreamray.tools.evaluation import evaluate
 
 EPISODES, EVALUATION_SEED = 100, 10_000
 

@@ -24,7 +24,7 @@ import torch
 import dreamray
 from dreamray.envs.config import DEFAULT_MAX_STEPS, EnvConfig
 from dreamray.envs.making import EnvMaker
-from dreamray.pipeline.folder import RunFolder
+from dreamray.training.folder import RunFolder
 
 SECONDS, FIRST_SEED = 600, 10_000
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.ilqr import STEP_SIZES
 from dreamray.agents.planner import Planner
 
@@ -22,9 +22,9 @@ TURNS = 5
 PUBLISHED = {"horizon": 10, "plans": 6, "iterations": 4}
 
 
-def plain_ilqr(bundle: Bundle, start: Tensor, goal: Tensor, actions: Tensor) -> float:
+def plain_ilqr(agent: Agent, start: Tensor, goal: Tensor, actions: Tensor) -> float:
     """The cost of one plan, improved."""
-    config, dynamics, size = bundle.blueprint.controller, bundle.dynamics, len(start)
+    config, dynamics, size = agent.config.controller, agent.dynamics, len(start)
     linearise = getattr(dynamics, config.slopes)
 
     def follow(choose: Callable[[int, Tensor], Tensor]) -> tuple[list[Tensor], list[Tensor], float]:
@@ -55,9 +55,9 @@ def plain_ilqr(bundle: Bundle, start: Tensor, goal: Tensor, actions: Tensor) -> 
 
 
 @torch.inference_mode()
-def compare(bundle: Bundle, episodes: int, turns: int = TURNS) -> dict[str, float]:
-    planner = Planner(bundle)
-    starts = bundle.first_codes[torch.arange(episodes) % len(bundle.first_codes)]
+def compare(agent: Agent, episodes: int, turns: int = TURNS) -> dict[str, float]:
+    planner = Planner(agent)
+    starts = agent.first_codes[torch.arange(episodes) % len(agent.first_codes)]
     memory, costs = planner.begin(episodes), {}
 
     def batched() -> None:
@@ -65,7 +65,7 @@ def compare(bundle: Bundle, episodes: int, turns: int = TURNS) -> dict[str, floa
 
     def plain() -> None:
         each = zip(starts, memory["goal"], planner.guesses(memory), strict=True)
-        best = [min(plain_ilqr(bundle, start, goal, guess) for guess in guesses) for start, goal, guesses in each]
+        best = [min(plain_ilqr(agent, start, goal, guess) for guess in guesses) for start, goal, guesses in each]
         costs["plain_cost"] = statistics.mean(best)
 
     times = [[1000 * timeit.timeit(side, number=1) for side in (batched, plain)] for _ in range(turns)]
@@ -76,13 +76,13 @@ def compare(bundle: Bundle, episodes: int, turns: int = TURNS) -> dict[str, floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="of `dreamray train plane` or `pixel-pendulum`")
-    bundle = Bundle.load(parser.parse_args().run)
+    agent = Agent.load(parser.parse_args().run)
     torch.set_num_threads(1)
-    own = bundle.blueprint
+    own = agent.config
     for name, changes in {"the run's": {}, "published": PUBLISHED}.items():
-        bundle.blueprint = own.model_copy(update={"controller": own.controller.model_copy(update=changes)})
+        agent.config = own.model_copy(update={"controller": own.controller.model_copy(update=changes)})
         for episodes in (1, 30):
-            figures = {key: round(value, 2) for key, value in compare(bundle, episodes).items()}
+            figures = {key: round(value, 2) for key, value in compare(agent, episodes).items()}
             print(json.dumps({"settings": name, "episodes": episodes, **figures}), flush=True)
 
 

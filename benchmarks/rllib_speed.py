@@ -77,12 +77,12 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, silenced():
-        agent = Path(arguments.dream)
+        player = Path(arguments.dream)
         if arguments.dream in SIZES:
-            bundle, agent = make_bundle(*SIZES[arguments.dream]), Path(folder, "agent.safetensors")
-            bundle.episode_steps.fill_(EPISODE_STEPS)
-            bundle.save(agent)
-        figures = measure(agent, arguments.envs, arguments.steps, arguments.repeats)
+            agent, player = make_bundle(*SIZES[arguments.dream]), Path(folder, "agent.safetensors")
+            agent.episode_steps.fill_(EPISODE_STEPS)
+            agent.save(player)
+        figures = measure(player, arguments.envs, arguments.steps, arguments.repeats)
     print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<24}{value}" for name, value in figures.items()))
 
 

@@ -14,16 +14,16 @@ from functools import partial
 import numpy as np
 from dream_speed import SIZES, make_bundle
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.config import CmaConfig
+from dreamray.agents.search import Search
+from dreamray.agents.tasks import DreamTask, score_population
+from dreamray.agents.workers import InProcessWorkers, Payload, Workers
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.travel import Surroundings
 from dreamray.platform.ray_workers import RayWorkers
 from dreamray.platform.session import ray_session
-from dreamray.training.search import Search
-from dreamray.training.tasks import DreamTask, score_population
-from dreamray.training.workers import InProcessWorkers, Shipment, Workers
 
 ENV, HORIZON = EnvConfig(id="CartPole-v1"), 80  # the env is never built
 # Population, episodes and task_rows, each with a task for every one of so many cores.
@@ -52,17 +52,17 @@ def medians(turns: list[dict[str, float]]) -> dict[str, float]:
     return {name: statistics.median(turn[name] for turn in turns[1:]) for name in turns[0]}
 
 
-def actors(count: int, bundle: Bundle) -> RayWorkers:
+def actors(count: int, agent: Agent) -> RayWorkers:
     workers = RayWorkers(ENV, Surroundings.gather([], with_files=False, say=print), count, print)
-    workers.broadcast(Shipment(bundle))
+    workers.broadcast(Payload(agent))
     list(workers.map([lambda *_: time.sleep(0.5)] * 12 * count))  # until all have started
     return workers
 
 
-def two_against_one(bundle: Bundle, repeats: int) -> dict[str, float]:
-    config = bundle.blueprint.controller
-    search = Search(np.zeros(len(bundle.controller.weights)), config, 0)
-    with contextlib.closing(actors(1, bundle)) as one, contextlib.closing(actors(2, bundle)) as two:
+def two_against_one(agent: Agent, repeats: int) -> dict[str, float]:
+    config = agent.config.controller
+    search = Search(np.zeros(len(agent.controller.weights)), config, 0)
+    with contextlib.closing(actors(1, agent)) as one, contextlib.closing(actors(2, agent)) as two:
         turns = [
             {name: generation(side, search, config)["seconds"] for name, side in (("one", one), ("two", two))}
             for _ in range(repeats + 1)
@@ -75,15 +75,15 @@ def two_against_one(bundle: Bundle, repeats: int) -> dict[str, float]:
     }
 
 
-def limits(bundle: Bundle, workers: Workers, shape: tuple[int, int, int], repeats: int) -> dict[str, float]:
+def limits(agent: Agent, workers: Workers, shape: tuple[int, int, int], repeats: int) -> dict[str, float]:
     population, episodes, rows = shape
     config = CmaConfig(population=population, episodes=episodes, task_rows=rows)
-    search, tasks = Search(np.zeros(len(bundle.controller.weights)), config, 0), population * episodes // rows
+    search, tasks = Search(np.zeros(len(agent.controller.weights)), config, 0), population * episodes // rows
     # The driver's work does not depend on how long a dream is.
     driver = medians([generation(workers, search, config, horizon=1) for _ in range(repeats + 1)])
     task = DreamTask(list(range(episodes)) * (rows // episodes), search.ask()[: rows // episodes], HORIZON)
     here, times = InProcessWorkers(EnvMaker(ENV, None)), []
-    here.broadcast(Shipment(bundle))
+    here.broadcast(Payload(agent))
     for _ in range(repeats + 1):
         began = time.perf_counter()
         [played] = here.map([task])
@@ -99,13 +99,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    bundle = make_bundle(*SIZES["paper"])
+    agent = make_bundle(*SIZES["paper"])
     with ray_session(cpus=3, address=None):
-        figures = two_against_one(bundle, arguments.repeats)
-        figures["bundle_kilobytes"] = round(len(pickle.dumps(bundle)) / 1000)
-        with contextlib.closing(actors(2, bundle)) as workers:
+        figures = two_against_one(agent, arguments.repeats)
+        figures["bundle_kilobytes"] = round(len(pickle.dumps(agent)) / 1000)
+        with contextlib.closing(actors(2, agent)) as workers:
             for shape in (shape for shapes in SHAPES.values() for shape in shapes):
-                figures |= limits(bundle, workers, shape, arguments.repeats)
+                figures |= limits(agent, workers, shape, arguments.repeats)
     print(json.dumps(figures) if arguments.json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
 
 

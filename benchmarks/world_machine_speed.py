@@ -20,8 +20,8 @@ import world_machine as wm
 
 from dreamray.data.sequences import as_channels
 from dreamray.models.machine.sequences import SequenceMachine
-from dreamray.pipeline.forecasting import Forecaster, sequence_config
-from dreamray.training.sequence_fit import SequenceFit
+from dreamray.tools.forecaster import Forecaster, sequence_config
+from dreamray.tools.sequence_fit import SequenceFit
 
 sys.path.append(str(Path(__file__).parents[1] / "experiments"))
 from world_machine_sine import TEST, TRAINING, sine_waves

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from dreamray.config.run import RunConfig, flatten, kinds_of, section_types, settle_kinds
+from dreamray.config.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults, stack
 from dreamray.models.config import LossConfig
 from dreamray.models.machine.config import SequenceConfig
-from dreamray.pipeline.config import RunConfig, flatten, kinds_of, section_types, settle_kinds
-from dreamray.pipeline.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults, stack
 
 PAGE = Path(__file__).with_name("configuration.md")
 

@@ -11,36 +11,36 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import Population
+from dreamray.agents.tasks import RealTask
+from dreamray.agents.workers import Payload
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
-from dreamray.training.tasks import RealTask
-from dreamray.training.workers import Shipment
 
 FIRST_STEP, STEPS, ZOOM, TICS_A_SECOND = 100, 110, 4, 35
 
 
-def real_frames(bundle: Bundle, seed: int) -> np.ndarray:
-    with contextlib.closing(EnvPool(EnvMaker.find(bundle.blueprint.env))) as pool:
-        [episode] = RealTask([seed], record=True)(pool, Shipment(bundle)).episodes
+def real_frames(agent: Agent, seed: int) -> np.ndarray:
+    with contextlib.closing(EnvPool(EnvMaker.find(agent.config.env))) as pool:
+        [episode] = RealTask([seed], record=True)(pool, Payload(agent)).episodes
     return episode.obs["screen"][: len(episode)]
 
 
 @torch.inference_mode()
-def dreamed_frames(bundle: Bundle, seed: int) -> np.ndarray:
-    dream, policy = bundle.dream(sample_endings=True), Population(bundle)
+def dreamed_frames(agent: Agent, seed: int) -> np.ndarray:
+    dream, policy = agent.dream(sample_endings=True), Population(agent)
     state, memory, codes, ended = dream.reset([seed]), policy.begin(1), [], False
     while not ended and not dream.stopped(state):
-        codes.append(bundle.dynamics.code(state).clone())
+        codes.append(agent.dynamics.code(state).clone())
         action, memory = policy.act(state, memory)
         state, _, ended = dream.step(state, action)
-    return bundle.codec.decode(torch.cat(codes))["screen"].numpy()
+    return agent.codec.decode(torch.cat(codes))["screen"].numpy()
 
 
-def clip(film: Callable[[Bundle, int], np.ndarray], bundle: Bundle) -> np.ndarray:
+def clip(film: Callable[[Agent, int], np.ndarray], agent: Agent) -> np.ndarray:
     """From the first episode that lasts long enough."""
-    clips = (film(bundle, seed)[FIRST_STEP:][:STEPS] for seed in range(100))
+    clips = (film(agent, seed)[FIRST_STEP:][:STEPS] for seed in range(100))
     return next(frames for frames in clips if len(frames) == STEPS)
 
 
@@ -56,10 +56,10 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("gif")
     arguments = parser.parse_args()
-    bundle = Bundle.load(arguments.run)
-    films = [clip(film, bundle) for film in (real_frames, dreamed_frames)]
+    agent = Agent.load(arguments.run)
+    films = [clip(film, agent) for film in (real_frames, dreamed_frames)]
     first, *rest = map(picture, *films, strict=True)
-    duration = 1000 * bundle.blueprint.env.action_repeat // TICS_A_SECOND
+    duration = 1000 * agent.config.env.action_repeat // TICS_A_SECOND
     first.save(arguments.gif, save_all=True, append_images=rest, duration=duration, loop=0)
 
 

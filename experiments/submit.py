@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dreamray import InputError
 from dreamray.cli import main
-from dreamray.pipeline.sources import is_sweep, read_toml
+from dreamray.config.sources import is_sweep, read_toml
 
 # Where the cluster files put the folder that the command was typed in. `ray submit` starts in the home folder.
 JOB_FOLDER = Path.home() / "job"

@@ -14,9 +14,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import dreamray
+from dreamray.config.sources import parse_overrides
 from dreamray.models.machine.config import RECIPES
-from dreamray.pipeline.forecasting import Forecaster
-from dreamray.pipeline.sources import parse_overrides
+from dreamray.tools.forecaster import Forecaster
 
 STEPS, TRAINING, VALIDATION, TEST = 100, 700, 300, 288
 

@@ -13,14 +13,14 @@ import psutil
 import torch
 
 import dreamray
-from dreamray.agents.bundle import Blueprint, Bundle
+from dreamray.agents.agent import Agent, AgentSpec
+from dreamray.agents.tasks import RealTask
+from dreamray.agents.workers import Payload
+from dreamray.config.resolve import inspect_env
 from dreamray.core.spaces import BoxSpec, DiscreteSpec, EnvSpec
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
-from dreamray.pipeline.resolve import inspect_env
-from dreamray.training.tasks import RealTask
-from dreamray.training.workers import Shipment
 
 TOYS = Path(__file__).with_name("toy_envs.py")
 
@@ -136,27 +136,27 @@ def vector_spec(size=3, action=None):
     return EnvSpec(observation=box, action=action or DiscreteSpec(n=3), shapes={"obs": (size,)})
 
 
-def random_bundle(spec=None, seed=0, **sections):
+def random_agent(spec=None, seed=0, **sections):
     torch.manual_seed(seed)
     defaults = {"env": {"id": "None-v0"}, "codec": {}, "dynamics": {}, "controller": {"kind": "cma"}, "dream": {}}
-    bundle = Bundle(Blueprint(spec=spec or vector_spec(), **defaults | sections))
-    bundle.first_codes = torch.randn(7, bundle.codec.code_size)
-    bundle.controller.weights.normal_()
-    bundle.episode_steps.fill_(20)
-    return bundle
+    agent = Agent(AgentSpec(spec=spec or vector_spec(), **defaults | sections))
+    agent.first_codes = torch.randn(7, agent.codec.code_size)
+    agent.controller.weights.normal_()
+    agent.episode_steps.fill_(20)
+    return agent
 
 
 def play(env_id, seeds=(0,), allowance=None, random_share=1.0, **env):
     """Recorded episodes, by the path that a run takes."""
     config = EnvConfig(id=env_id, **env)
-    bundle = random_bundle(inspect_env(config).spec, env=config)
+    agent = random_agent(inspect_env(config).spec, env=config)
     with contextlib.closing(EnvPool(EnvMaker.find(config))) as pool:
-        return RealTask(seeds, None, allowance, random_share, record=True)(pool, Shipment(bundle))
+        return RealTask(seeds, None, allowance, random_share, record=True)(pool, Payload(agent))
 
 
 def behaviour(path, steps=6):
     """A stored agent's first actions in its env's episode 0, and where they lead its dream."""
-    agent, config, actions = dreamray.load(path), Bundle.load(path).blueprint.env, []
+    agent, config, actions = dreamray.load(path), Agent.load(path).config.env, []
     with contextlib.closing(EnvMaker.find(config)()) as env:
         obs = env.reset(seed=0)[0]
         for _ in range(steps):

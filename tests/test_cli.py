@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from dreamray.cli import main
-from dreamray.pipeline.resolve import resolve
-from dreamray.pipeline.sources import presets, read_source
+from dreamray.config.resolve import resolve
+from dreamray.config.sources import presets, read_source
 
 from helpers import TINY, start_cli, toy, train_tiny
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import dreamray
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 
 ROOT = Path(__file__).parents[1]
 AGENT = ROOT / "experiments" / "agents" / "take-cover.safetensors"
@@ -24,6 +24,6 @@ def test_the_racing_agent_still_gets_round():
 
 def test_int8_keeps_the_returns_and_the_ranking_in_its_dream():
     compare = runpy.run_path(str(ROOT / "benchmarks" / "dream_precision.py"))["compare"]
-    figures = compare(Bundle.load(AGENT), "int8", candidates=12, episodes=16)
+    figures = compare(Agent.load(AGENT), "int8", candidates=12, episodes=16)
     assert figures["int8_mean_return"] == pytest.approx(figures["fp32_mean_return"], rel=0.05)
     assert figures["int8_rank_correlation"] > figures["fp32_other_seeds_rank_correlation"] - 0.1

@@ -13,20 +13,20 @@ import torch
 import dreamray
 from dreamray.agents.policies import Population
 from dreamray.agents.rollout import rollout
-from dreamray.core.seeds import first_luck, uniform
+from dreamray.core.seeds import first_rng_key, uniform
 from dreamray.core.spaces import BoxSpec, DiscreteSpec
-from dreamray.pipeline import checkpointing
-from dreamray.pipeline.folder import RunFolder
+from dreamray.training import checkpoint
+from dreamray.training.folder import RunFolder
 
-from helpers import BEACON, TINY, agent_bytes, random_bundle, toy, train_tiny, vector_spec
+from helpers import BEACON, TINY, agent_bytes, random_agent, toy, train_tiny, vector_spec
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
 
 PEDALS = BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,))
 
 
-def dream(bundle, weights, seeds, sample_endings=False, **options):
-    return rollout(bundle.dream(sample_endings=sample_endings), Population(bundle, weights), seeds, **options)
+def dream(agent, weights, seeds, sample_endings=False, **options):
+    return rollout(agent.dream(sample_endings=sample_endings), Population(agent, weights), seeds, **options)
 
 
 def stop_at_checkpoints(monkeypatch, stops):
@@ -37,13 +37,13 @@ def stop_at_checkpoints(monkeypatch, stops):
         if stops(next(writes), tensors):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(checkpointing, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(RunFolder, "write_checkpoint", write_then_stop)
 
 
 def test_noise_is_the_same_as_on_the_cpu():
-    luck = first_luck(range(1000))
-    assert np.array_equal(uniform(torch.from_numpy(luck).cuda(), 37).cpu(), uniform(luck, 37))
+    rng_key = first_rng_key(range(1000))
+    assert np.array_equal(uniform(torch.from_numpy(rng_key).cuda(), 37).cpu(), uniform(rng_key, 37))
 
 
 @pytest.mark.parametrize("action", [DiscreteSpec(n=2), DiscreteSpec(n=4), PEDALS], ids=["2", "4", "box"])
@@ -54,14 +54,14 @@ def test_noise_is_the_same_as_on_the_cpu():
     ids=str,
 )
 def test_the_replayed_dream_equals_the_cpus(action, sample_endings, dynamics):
-    bundle = random_bundle(vector_spec(3, action), dynamics=dynamics, controller={"hidden": 5})
+    agent = random_agent(vector_spec(3, action), dynamics=dynamics, controller={"hidden": 5})
     with torch.no_grad():
-        bundle.dynamics.outcome_output.bias[1] = -1.5  # rows end at different times
-        bundle.dynamics.change_scale.fill_(0.3)
-    on_gpu = bundle.on("cuda")
+        agent.dynamics.outcome_output.bias[1] = -1.5  # rows end at different times
+        agent.dynamics.change_scale.fill_(0.3)
+    on_gpu = agent.on("cuda")
     for candidates in (3, 5):  # the second graph reuses the first one's memory
-        workload = torch.randn(candidates, len(bundle.controller.weights)), [1, 2, 3, 4] * candidates, sample_endings
-        expected = dream(bundle, *workload)
+        workload = torch.randn(candidates, len(agent.controller.weights)), [1, 2, 3, 4] * candidates, sample_endings
+        expected = dream(agent, *workload)
         for graph in (True, False):
             returns, steps = dream(on_gpu, *workload, cuda_graph=graph)
             np.testing.assert_allclose(returns, expected.returns, atol=2e-3)
@@ -69,20 +69,20 @@ def test_the_replayed_dream_equals_the_cpus(action, sample_endings, dynamics):
 
 
 def test_bf16_keeps_returns_and_the_ranking():
-    bundle = random_bundle(vector_spec(16, PEDALS), dynamics={"hidden": 128, "head": 0})
-    bundle.dynamics.change_scale.fill_(0.3)
+    agent = random_agent(vector_spec(16, PEDALS), dynamics={"hidden": 128, "head": 0})
+    agent.dynamics.change_scale.fill_(0.3)
     with torch.no_grad():
-        bundle.dynamics.lstm.weight_ih_l0[:, 16:] *= 8
-    on_gpu, weights, fitness = bundle.on("cuda"), 0.5 * torch.randn(12, len(bundle.controller.weights)), {}
+        agent.dynamics.lstm.weight_ih_l0[:, 16:] *= 8
+    on_gpu, weights, fitness = agent.on("cuda"), 0.5 * torch.randn(12, len(agent.controller.weights)), {}
     for on_gpu.dynamics.precision in ("fp32", "bf16"):
         fitness[on_gpu.dynamics.precision] = dream(on_gpu, weights, [0, 1] * 12).returns.view(12, 2).mean(1)
     assert 0 < (fitness["bf16"] - fitness["fp32"]).abs().max() < 0.1 * fitness["fp32"].std()
 
 
 def test_dreaming_again_and_again_takes_no_more_memory():
-    bundle, reserved = random_bundle().on("cuda"), []
+    agent, reserved = random_agent().on("cuda"), []
     for _ in range(40):
-        dream(bundle, torch.randn(8, len(bundle.controller.weights)), range(4096))
+        dream(agent, torch.randn(8, len(agent.controller.weights)), range(4096))
         reserved.append(torch.cuda.memory_reserved())
     assert reserved[-1] == reserved[9]
 

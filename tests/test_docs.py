@@ -7,9 +7,9 @@ import pytest
 
 import dreamray
 from dreamray import cli
-from dreamray.pipeline.config import RunConfig
-from dreamray.pipeline.sources import presets, read_settings
-from dreamray.pipeline.sweeps.plan import read_plan
+from dreamray.config.run import RunConfig
+from dreamray.config.sources import presets, read_settings
+from dreamray.tools.sweeps.plan import read_plan
 
 from helpers import TINY
 

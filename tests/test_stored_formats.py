@@ -15,7 +15,7 @@ import dreamray
 from dreamray.core.tensor_file import checksum
 from dreamray.data.storage import Storage
 from dreamray.data.store import EpisodeStore
-from dreamray.pipeline.sweeps.table import TrialRecord
+from dreamray.tools.sweeps.table import TrialRecord
 
 from helpers import BARELY, behaviour, random_rows, train_tiny
 

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 from dreamray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from dreamray.agents.agent import load
+    from dreamray.agents.deployed import load
     from dreamray.agents.dreams import make_dream, make_dream_vec
     from dreamray.agents.export import export_onnx
+    from dreamray.data.importers.minari_format import export_minari
     from dreamray.models.conformance import check_dynamics
-    from dreamray.models.dynamics.mixture_dynamics import MixtureDynamics
-    from dreamray.pipeline.check import check
-    from dreamray.pipeline.evaluation import evaluate
-    from dreamray.pipeline.forecasting import fit_sequences, load_forecaster
-    from dreamray.pipeline.logs.importing import import_logs
-    from dreamray.pipeline.logs.minari_format import export_minari
-    from dreamray.pipeline.report.report import report
-    from dreamray.pipeline.sweeps.sweep import sweep
-    from dreamray.pipeline.sweeps.trial import trainable
-    from dreamray.pipeline.train import train
+    from dreamray.models.mixture_dynamics import MixtureDynamics
+    from dreamray.tools.check import check
+    from dreamray.tools.evaluation import evaluate
+    from dreamray.tools.forecaster import fit_sequences, load_forecaster
+    from dreamray.tools.importing import import_logs
+    from dreamray.tools.report.report import report
+    from dreamray.tools.sweeps.sweep import sweep
+    from dreamray.tools.sweeps.trial import trainable
+    from dreamray.tools.train import train
 
 __all__ = [
     "InputError",
@@ -44,22 +44,22 @@ __all__ = [
 
 # Imported on first use, so that `import dreamray` does not wait for torch.
 _HOMES = {
-    "MixtureDynamics": "dreamray.models.dynamics.mixture_dynamics",
-    "check": "dreamray.pipeline.check",
+    "MixtureDynamics": "dreamray.models.mixture_dynamics",
+    "check": "dreamray.tools.check",
     "check_dynamics": "dreamray.models.conformance",
-    "evaluate": "dreamray.pipeline.evaluation",
-    "export_minari": "dreamray.pipeline.logs.minari_format",
+    "evaluate": "dreamray.tools.evaluation",
+    "export_minari": "dreamray.data.importers.minari_format",
     "export_onnx": "dreamray.agents.export",
-    "fit_sequences": "dreamray.pipeline.forecasting",
-    "import_logs": "dreamray.pipeline.logs.importing",
-    "load": "dreamray.agents.agent",
-    "load_forecaster": "dreamray.pipeline.forecasting",
+    "fit_sequences": "dreamray.tools.forecaster",
+    "import_logs": "dreamray.tools.importing",
+    "load": "dreamray.agents.deployed",
+    "load_forecaster": "dreamray.tools.forecaster",
     "make_dream": "dreamray.agents.dreams",
     "make_dream_vec": "dreamray.agents.dreams",
-    "report": "dreamray.pipeline.report.report",
-    "sweep": "dreamray.pipeline.sweeps.sweep",
-    "train": "dreamray.pipeline.train",
-    "trainable": "dreamray.pipeline.sweeps.trial",
+    "report": "dreamray.tools.report.report",
+    "sweep": "dreamray.tools.sweeps.sweep",
+    "train": "dreamray.tools.train",
+    "trainable": "dreamray.tools.sweeps.trial",
 }
 
 

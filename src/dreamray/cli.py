@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from dreamray.core.errors import INTERRUPTED, INTERRUPTED_CODE, InputError, RunError, did_you_mean
 from dreamray.core.signals import interrupted_by_sigterm
-from dreamray.data.logs.options import LogOptions
+from dreamray.data.importers.options import LogOptions
 
 _SOURCE_HELP = "a preset, a gymnasium id, file.py:factory, an episode store or a TOML file"
 _PLUGIN_HELP = "import this module, which holds the agent's dynamics model"
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides = [*getattr(arguments, "overrides", []), *extra]
         with interrupted_by_sigterm(), _stdout_to_stderr():
             if getattr(arguments, "plugin", None):
-                from dreamray.models.dynamics.kinds import import_plugin
+                from dreamray.models.kinds import import_plugin
 
                 import_plugin(arguments.plugin)
             output = arguments.command(arguments)
@@ -129,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _train(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.train import train
+    from dreamray.tools.train import train
 
     run = train(arguments.source, *arguments.overrides, out=arguments.out)
     if run.result.scored_in == "dream":
@@ -141,13 +141,13 @@ def _train(arguments: argparse.Namespace) -> str:
 
 
 def _check(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.check import check
+    from dreamray.tools.check import check
 
     return str(check(arguments.source, *arguments.overrides))
 
 
 def _import(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.logs.importing import import_logs
+    from dreamray.tools.importing import import_logs
 
     words = [*arguments.logs, *arguments.overrides]
     overrides = [word for word in words if word.startswith("env.") and "=" in word]
@@ -161,19 +161,19 @@ def _export(arguments: argparse.Namespace) -> str:
         from dreamray.agents.export import export_onnx
 
         return f"wrote {export_onnx(arguments.run, arguments.onnx)}"
-    from dreamray.pipeline.logs.minari_format import export_minari
+    from dreamray.data.importers.minari_format import export_minari
 
     return f"wrote {export_minari(arguments.run, arguments.minari)}"
 
 
 def _sweep(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.sweeps.sweep import sweep
+    from dreamray.tools.sweeps.sweep import sweep
 
     return str(sweep(arguments.file, *arguments.overrides, out=arguments.out))
 
 
 def _eval(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.evaluation import evaluate
+    from dreamray.tools.evaluation import evaluate
 
     options = {name: getattr(arguments, name) for name in ("video", "env", "workers")}
     score = evaluate(arguments.run, arguments.episodes, arguments.seed, **options)
@@ -181,21 +181,21 @@ def _eval(arguments: argparse.Namespace) -> str:
 
 
 def _report(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.report.report import report
+    from dreamray.tools.report.report import report
 
     written = report(arguments.run, ablate=arguments.ablate, quiet=False)
     return f"{written.verdict}\nwrote {written.page}"
 
 
 def _play(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.play.server import serve
+    from dreamray.tools.play.server import serve
 
     serve(arguments.run, arguments.port, arguments.env, opens_browser=not arguments.no_browser)
     return "stopped"
 
 
 def _presets(arguments: argparse.Namespace) -> str:
-    from dreamray.pipeline.sources import preset_name, presets
+    from dreamray.config.sources import preset_name, presets
 
     known = presets()
     if arguments.preset is None:

@@ -6,9 +6,9 @@ import pytest
 import safetensors.torch
 
 import dreamray
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 
-from helpers import agent_bytes, random_bundle, train_tiny
+from helpers import agent_bytes, random_agent, train_tiny
 
 
 @pytest.mark.parametrize(("env_id", "repeat"), [("CartPole-v1", 1), ("Pendulum-v1", 3)])
@@ -49,12 +49,12 @@ def test_a_damaged_file_is_refused_by_name(cartpole_run, tmp_path, damage):
 
 
 def test_a_header_that_claims_other_sizes_is_refused(tmp_path):
-    bundle = random_bundle()
-    larger = bundle.blueprint.dynamics.model_copy(update={"hidden": 4096})
-    bundle.blueprint = bundle.blueprint.model_copy(update={"dynamics": larger})
-    bundle.save(tmp_path / "agent.safetensors")
+    agent = random_agent()
+    larger = agent.config.dynamics.model_copy(update={"hidden": 4096})
+    agent.config = agent.config.model_copy(update={"dynamics": larger})
+    agent.save(tmp_path / "agent.safetensors")
     with pytest.raises(dreamray.InputError, match="do not fit its header"):
-        Bundle.load(tmp_path)
+        Agent.load(tmp_path)
 
 
 def test_an_observation_of_the_wrong_shape_is_named(cartpole_run):

@@ -9,7 +9,7 @@ from dreamray.core.spaces import follow, leaves
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.spaces import describe_spaces
 
-from helpers import TOYS, random_bundle
+from helpers import TOYS, random_agent
 
 EVERYTHING = Dict(
     camera=Box(0, 255, (41, 50, 3), np.uint8),
@@ -32,7 +32,7 @@ PANEL = Dict(dials=MultiDiscrete([3, 2], start=[5, 0]), levers=Tuple([Box(-2, 5,
 def test_onnxruntime_gives_the_agents_actions_over_whole_episodes(tmp_path, observation, action, env, sections):
     config = EnvConfig(**env)
     spec = describe_spaces(observation, action, config)
-    random_bundle(spec, env=config, **{"codec": {"code_size": 4, "channels": 4}} | sections).save(tmp_path / "agent")
+    random_agent(spec, env=config, **{"codec": {"code_size": 4, "channels": 4}} | sections).save(tmp_path / "agent")
     file = dreamray.export_onnx(tmp_path / "agent", tmp_path / "agent.onnx")
     assert str(TOYS.parents[1]).encode() not in file.read_bytes()
     agent, session = dreamray.load(tmp_path / "agent"), onnxruntime.InferenceSession(file)

@@ -10,7 +10,7 @@ from dreamray.agents.ilqr import Ilqr
 from dreamray.agents.planner import Planner
 from dreamray.core.spaces import BoxSpec
 
-from helpers import random_bundle, vector_spec
+from helpers import random_agent, vector_spec
 
 HORIZON, ACTION_COST = 8, 0.3
 problems = st.integers(0, 999), st.integers(1, 4), st.integers(1, 3)
@@ -63,18 +63,18 @@ def test_against_the_limits_it_comes_near_what_projected_descent_finds(seed, siz
 
 def planning_bundle(kind):
     spec = vector_spec(action=BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,)))
-    return random_bundle(spec, dynamics={"kind": kind}, controller={"kind": "ilqr", "horizon": 5})
+    return random_agent(spec, dynamics={"kind": kind}, controller={"kind": "ilqr", "horizon": 5})
 
 
 @pytest.mark.parametrize("kind", ["e2c", "mdn_rnn", "world_machine"])
 @torch.inference_mode()
 def test_every_model_is_planned_in_and_an_episode_s_plan_is_its_own(kind):
-    bundle = planning_bundle(kind)
-    planner, start = Planner(bundle), bundle.dynamics.start
-    together = planner.plan(state := start(bundle.first_codes), planner.begin(7))
-    alone = planner.plan(start(bundle.first_codes[2:3]), planner.begin(1))
+    agent = planning_bundle(kind)
+    planner, start = Planner(agent), agent.dynamics.start
+    together = planner.plan(state := start(agent.first_codes), planner.begin(7))
+    alone = planner.plan(start(agent.first_codes[2:3]), planner.begin(1))
     torch.testing.assert_close(together.cost[2:3], alone.cost, rtol=1e-2, atol=0)
-    assert all(torch.equal(state[key], value) for key, value in start(bundle.first_codes).items())
+    assert all(torch.equal(state[key], value) for key, value in start(agent.first_codes).items())
     unimproved = planner._ilqr.plan(state, torch.zeros(7, 3), torch.zeros(7, 5, 2), iterations=0)
     assert (together.cost < unimproved.cost).all()
 

@@ -2,18 +2,18 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dreamray.core.seeds import FIRST_TRAINING_SEED, first_luck, training_seed, uniform
+from dreamray.core.seeds import FIRST_TRAINING_SEED, first_rng_key, training_seed, uniform
 
 
 @given(st.lists(st.integers(0, 2**62), min_size=1, max_size=8), st.integers(1, 9))
 def test_a_row_of_noise_depends_on_its_own_seed_alone(seeds, count):
-    together = uniform(first_luck(seeds), count)
-    apart = np.concatenate([uniform(first_luck([seed]), count) for seed in seeds])
+    together = uniform(first_rng_key(seeds), count)
+    apart = np.concatenate([uniform(first_rng_key([seed]), count) for seed in seeds])
     assert np.array_equal(together, apart)
 
 
 def test_noise_is_uniform_and_unrelated_between_steps_and_columns():
-    draws = uniform(first_luck([5])[0] + np.arange(20_000), 6)
+    draws = uniform(first_rng_key([5])[0] + np.arange(20_000), 6)
     assert draws.min() > 0 and draws.max() < 1
     assert np.allclose(np.histogram(draws, 10, (0, 1))[0] / draws.size, 0.1, atol=0.005)
     correlation = np.corrcoef(np.hstack([draws[:-1], draws[1:]]).T)

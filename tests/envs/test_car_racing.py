@@ -2,10 +2,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from dreamray.config.resolve import resolve
 from dreamray.envs import api
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
-from dreamray.pipeline.resolve import resolve
 
 pytest.importorskip("Box2D")
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import dreamray
+from dreamray.config.resolve import resolve
+from dreamray.config.sources import read_source
 from dreamray.envs.observations import Observations
-from dreamray.pipeline.resolve import resolve
-from dreamray.pipeline.sources import read_source
 
 from helpers import TINY, is_alive, play, start_cli, train_tiny, wait_until
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dreamray import RunError
+from dreamray.config.resolve import inspect_env
 from dreamray.data.store import write_shard
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.gym_world import WorldVectorEnv, WorldView
@@ -15,7 +16,6 @@ from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
 from dreamray.envs.spaces import describe_spaces
-from dreamray.pipeline.resolve import inspect_env
 
 from helpers import play, registered, toy
 from toy_envs import Counting

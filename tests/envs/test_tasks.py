@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-import dreamray.envs.tasks  # noqa: F401
+import dreamray.envs.builtin  # noqa: F401
 
 
 def play(env, act, seed=0):

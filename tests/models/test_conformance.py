@@ -2,8 +2,8 @@ import pytest
 
 from dreamray.models.config import E2cConfig, MdnRnnConfig, WorldMachineConfig
 from dreamray.models.conformance import check_dynamics
-from dreamray.models.dynamics.kinds import DYNAMICS
-from dreamray.models.dynamics.mdn_rnn import MdnRnn
+from dreamray.models.kinds import DYNAMICS
+from dreamray.models.mdn_rnn import MdnRnn
 
 CONFIGS = [
     MdnRnnConfig(),

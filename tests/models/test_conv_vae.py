@@ -1,8 +1,8 @@
 import torch
 
-from dreamray.models.codecs.conv_vae import ConvVae
+from dreamray.core.soap import Soap
 from dreamray.models.config import CodecConfig
-from dreamray.training.soap import Soap
+from dreamray.models.encoders.conv_vae import ConvVae
 
 
 def frames(count):

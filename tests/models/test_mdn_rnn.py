@@ -4,7 +4,7 @@ import torch
 from dreamray.core.episode import Episode
 from dreamray.data.sampler import Sampler
 
-from helpers import random_bundle
+from helpers import random_agent
 
 
 def windows(steps, has_last_obs=True):
@@ -23,7 +23,7 @@ def windows(steps, has_last_obs=True):
 
 
 def test_padding_counts_for_nothing():
-    dynamics = random_bundle().dynamics
+    dynamics = random_agent().dynamics
     tight, padded = windows(4), windows(9)
     padded.obs["z"][:, 5:] = 50
     padded.reward[~padded.valid] = 50
@@ -31,7 +31,7 @@ def test_padding_counts_for_nothing():
 
 
 def test_a_missing_last_observation_is_no_target():
-    dynamics, batch = random_bundle().dynamics, windows(4, has_last_obs=False)
+    dynamics, batch = random_agent().dynamics, windows(4, has_last_obs=False)
     before = dynamics.loss(batch.obs["z"], batch)
     batch.obs["z"][0, 1] = batch.obs["z"][1, 4] = 50
     torch.testing.assert_close(dynamics.loss(batch.obs["z"], batch), before)
@@ -39,7 +39,7 @@ def test_a_missing_last_observation_is_no_target():
 
 @torch.no_grad()
 def test_single_steps_follow_new_weights():
-    dynamics, other = random_bundle(seed=0).dynamics, random_bundle(seed=1).dynamics
+    dynamics, other = random_agent(seed=0).dynamics, random_agent(seed=1).dynamics
     code, action = torch.randn(2, 3), torch.rand(2, 3)
     dynamics.observe(dynamics.start(code), action, code)
     dynamics.load_state_dict(other.state_dict())
@@ -48,7 +48,7 @@ def test_single_steps_follow_new_weights():
 
 
 def test_rare_blips_in_a_constant_reward_do_not_swamp_the_loss():
-    dynamics, batch = random_bundle().dynamics, windows(4)
+    dynamics, batch = random_agent().dynamics, windows(4)
     batch.reward[:] = 4
     batch.reward[1, 3] = 3.9
     dynamics.calibrate(batch.obs["z"], batch)

@@ -12,10 +12,10 @@ import ray
 import yaml
 
 import dreamray
-from dreamray.pipeline import crew
-from dreamray.pipeline.display import Display
-from dreamray.pipeline.journal import Journal
 from dreamray.platform import capacity
+from dreamray.training import pools
+from dreamray.training.display import Display
+from dreamray.training.logger import Logger
 
 from helpers import TINY, agent_bytes, toy, train_tiny, wait_until, witnessed, write_own_env
 
@@ -25,13 +25,13 @@ HEAD = {"num_cpus": 0, "include_dashboard": False}
 
 def at_first_step(monkeypatch, actions):
     """Do each action once, after the first step of its `(round, stage)`."""
-    scalars = Journal.scalars
+    scalars = Logger.scalars
 
-    def scalars_then_act(journal, stage, round_number, *rest):
-        scalars(journal, stage, round_number, *rest)
+    def scalars_then_act(logger, stage, round_number, *rest):
+        scalars(logger, stage, round_number, *rest)
         actions.pop((round_number, stage), lambda: None)()
 
-    monkeypatch.setattr(Journal, "scalars", scalars_then_act)
+    monkeypatch.setattr(Logger, "scalars", scalars_then_act)
     return actions
 
 
@@ -78,7 +78,7 @@ def test_a_node_that_joins_gets_work_and_the_envs_files(tmp_path, cluster, monke
 def test_gpu_actors_fit_and_dream_and_killing_any_actor_costs_only_time(tmp_path, cluster, monkeypatch):
     cluster.add_node(num_cpus=1, num_gpus=1)
     # The GPU is only declared, so its actor computes on the CPU, and must then give the CPU's result.
-    monkeypatch.setattr(crew, "GPU", "cpu")
+    monkeypatch.setattr(pools, "GPU", "cpu")
     monkeypatch.setattr(capacity, "has_usable_gpus", lambda *_: True)
     settings = [f"env.kwargs.log={tmp_path / 'log'}", "gpus=0.25", "collect.steps=400"]
     undisturbed = train_tiny(toy("Witness"), tmp_path / "undisturbed", *settings, device="cpu")

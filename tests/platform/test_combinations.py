@@ -6,8 +6,8 @@ import gymnasium as gym
 import pytest
 
 import dreamray
-from dreamray.models.dynamics.kinds import DYNAMICS
-from dreamray.pipeline.config import kinds_of
+from dreamray.config.run import kinds_of
+from dreamray.models.kinds import DYNAMICS
 from dreamray.platform.session import ray_session
 
 from helpers import BARELY, train_tiny

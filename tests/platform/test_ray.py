@@ -15,10 +15,10 @@ import pytest
 import ray
 
 import dreamray
-from dreamray.pipeline.config import RunConfig
-from dreamray.pipeline.crew import Crew
+from dreamray.agents.workers import Payload
+from dreamray.config.run import RunConfig
 from dreamray.platform.session import ray_session
-from dreamray.training.workers import Shipment
+from dreamray.training.pools import WorkerPools
 
 from helpers import (
     BARELY,
@@ -27,7 +27,7 @@ from helpers import (
     TOYS,
     agent_bytes,
     is_alive,
-    random_bundle,
+    random_agent,
     start_cli,
     toy,
     train_tiny,
@@ -123,7 +123,7 @@ def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(t
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_long_episode_shows_its_progress(tmp_path, workers, capfd, monkeypatch):
-    monkeypatch.setattr("dreamray.pipeline.display._SECONDS_BETWEEN_LINES", 0.3)
+    monkeypatch.setattr("dreamray.training.display._SECONDS_BETWEEN_LINES", 0.3)
     settings = [*TINY, *BARELY, f"workers={workers}", "env.batch=1", "env.max_steps=300", "evaluation.episodes=1"]
     slow = {"kwargs": {"length": 300, "once": str(tmp_path / "once")}}
     dreamray.train(toy("Sluggish"), *settings, out=tmp_path / "run", env=slow)
@@ -148,10 +148,10 @@ def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
 
 
 def test_actors_are_other_processes_at_our_own_priority():
-    with Crew(RunConfig(env={"id": "CartPole-v1"}, workers=2)) as crew:
-        crew.collectors.broadcast(Shipment(random_bundle()))
-        tasks = [lambda pool, shipment: time.sleep(0.1) or (os.getpid(), os.nice(0))] * 40
-        pids, priorities = zip(*crew.collectors.map(tasks), strict=True)
+    with WorkerPools(RunConfig(env={"id": "CartPole-v1"}, workers=2)) as pools:
+        pools.collectors.broadcast(Payload(random_agent()))
+        tasks = [lambda pool, payload: time.sleep(0.1) or (os.getpid(), os.nice(0))] * 40
+        pids, priorities = zip(*pools.collectors.map(tasks), strict=True)
     assert len(set(pids)) == 2 and os.getpid() not in pids
     assert set(priorities) == {os.nice(0)}
 

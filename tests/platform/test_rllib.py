@@ -9,14 +9,14 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 import dreamray
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.config import RllibConfig
 from dreamray.envs.travel import Surroundings
-from dreamray.pipeline import checkpointing
-from dreamray.pipeline.folder import RunFolder
 from dreamray.platform.rllib import RllibLearner, _state_of
 from dreamray.platform.rllib_config import algorithm_config
 from dreamray.platform.session import ray_session
+from dreamray.training import checkpoint
+from dreamray.training.folder import RunFolder
 
 from helpers import BEACON, GUARDED, SWITCHBOARD, TINY, run_ray_example, toy
 
@@ -70,7 +70,7 @@ def test_the_agent_file_acts_as_rllibs_own_module_does(tmp_path, monkeypatch, al
         modules[0].load_state_dict({key[7:]: v for key, v in learner.carried.items() if key.startswith("module.")})
 
     monkeypatch.setattr(RllibLearner, "close", keep_module_and_close)
-    controller = Bundle.load(train(source, tmp_path, algorithm, "rounds=1", layers=[7, 5])).controller
+    controller = Agent.load(train(source, tmp_path, algorithm, "rounds=1", layers=[7, 5])).controller
     features = controller.centre + 3 * controller.scale * torch.randn(200, len(controller.centre))
     [module] = modules
     logits = module.forward_inference({"obs": controller.standardise(features)})["action_dist_inputs"]
@@ -116,7 +116,7 @@ def test_a_stopped_run_and_the_next_round_go_on_from_the_last_iteration(tmp_path
         build(learner)
         built.append((learner.done, learner.carried, learner._on_learner(_state_of)))
 
-    monkeypatch.setattr(checkpointing, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(RunFolder, "write_checkpoint", write_and_stop_once)
     monkeypatch.setattr(RllibLearner, "_build", build_and_look)
     with pytest.raises(dreamray.RunError, match="No space"):
@@ -236,7 +236,7 @@ def test_options_that_are_switched_on_or_harmless_are_taken():
 @pytest.mark.parametrize("algorithm", SMALL)
 @pytest.mark.parametrize("table", ["{}", "{}_in_the_real_arena"])
 def test_our_own_defaults_reach_rllib(algorithm, table):
-    defaults = tomllib.loads(Path(checkpointing.__file__).with_name("defaults.toml").read_text())
+    defaults = tomllib.loads(Path(checkpoint.__file__).with_name("defaults.toml").read_text())
     options = defaults[table.format(algorithm)]["controller"]["options"]
     config = algorithm_config(RllibConfig(algorithm=algorithm, options=options))
     for key, value in options.items():

@@ -10,18 +10,18 @@ import pytest
 import torch
 
 import dreamray
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import Population, perceive
 from dreamray.agents.rollout import rollout
+from dreamray.config.resolve import inspect_env
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.config import EnvConfig
 from dreamray.models.curiosity import Curiosity
-from dreamray.pipeline import checkpointing
-from dreamray.pipeline.folder import RunFolder
-from dreamray.pipeline.resolve import inspect_env
+from dreamray.training import checkpoint
 from dreamray.training.finetune import Finetuning
+from dreamray.training.folder import RunFolder
 
-from helpers import BARELY, SWITCHBOARD, TINY, play, random_bundle, toy, train_tiny
+from helpers import BARELY, SWITCHBOARD, TINY, play, random_agent, toy, train_tiny
 from toy_envs import Counting, Puck
 
 
@@ -83,12 +83,12 @@ def test_a_habit_plays_what_was_played_before_c_has_learned_anything(tmp_path):
 
 
 def test_a_population_keeps_its_habits_when_rows_are_dropped():
-    bundle = random_bundle(dynamics={"habit_weight": 1})
-    bundle.dynamics.outcome_output.bias.data[1] = -1.0
-    bundle.dynamics.outcome_output.weight.data[1] *= 20
-    weights, seeds = 0.1 * torch.randn(3, len(bundle.controller.weights)), list(range(8))
-    together = rollout(bundle.dream(), Population(bundle, weights), seeds * 3).returns
-    alone = [rollout(bundle.dream(), Population(bundle, each[None]), seeds).returns for each in weights]
+    agent = random_agent(dynamics={"habit_weight": 1})
+    agent.dynamics.outcome_output.bias.data[1] = -1.0
+    agent.dynamics.outcome_output.weight.data[1] *= 20
+    weights, seeds = 0.1 * torch.randn(3, len(agent.controller.weights)), list(range(8))
+    together = rollout(agent.dream(), Population(agent, weights), seeds * 3).returns
+    alone = [rollout(agent.dream(), Population(agent, each[None]), seeds).returns for each in weights]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
 
 
@@ -110,7 +110,7 @@ def test_a_run_stopped_while_fine_tuning_can_be_given_more_rounds(tmp_path, monk
         return step(tuning)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpointing, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
         patch.setattr(Finetuning, "step", stop_after_one)
         train_tiny(toy("Puck"), tmp_path, *words)
     assert len(train_tiny(toy("Puck"), tmp_path, *words, "rounds=2").result.rounds) == 2
@@ -120,18 +120,18 @@ def test_fine_tuning_that_does_not_help_is_not_kept(tmp_path):
     plain = train_tiny(toy("Puck"), tmp_path / "plain", *BARELY, "env.max_steps=2")
     tuned = train_tiny(toy("Puck"), tmp_path / "tuned", *BARELY, "env.max_steps=2", "finetune.steps=200")
     assert not json.loads((tuned.folder / "result.json").read_text())["finetuned"]
-    assert torch.equal(*(Bundle.load(run).controller.weights for run in (plain, tuned)))
+    assert torch.equal(*(Agent.load(run).controller.weights for run in (plain, tuned)))
     with pytest.raises(dreamray.InputError, match="112 or more"):
         train_tiny(toy("Puck"), tmp_path / "short", "env.max_steps=2", "finetune.steps=100")
 
 
 @torch.inference_mode()
 def test_the_forecast_is_mixed_into_a_code_and_stands_in_for_a_lost_one():
-    bundle, action = random_bundle(dynamics={"expectation": 0.25}), torch.eye(3)[:1]
-    before = perceive(bundle, {"obs": torch.ones(1, 3)}, {}, None)
-    forecast = bundle.dynamics.expect(before, action)["z"]
-    assert torch.equal(perceive(bundle, {}, before, action)["z"], forecast)
-    torch.testing.assert_close(perceive(bundle, {"obs": torch.zeros(1, 3)}, before, action)["z"], forecast / 4)
+    agent, action = random_agent(dynamics={"expectation": 0.25}), torch.eye(3)[:1]
+    before = perceive(agent, {"obs": torch.ones(1, 3)}, {}, None)
+    forecast = agent.dynamics.expect(before, action)["z"]
+    assert torch.equal(perceive(agent, {}, before, action)["z"], forecast)
+    torch.testing.assert_close(perceive(agent, {"obs": torch.zeros(1, 3)}, before, action)["z"], forecast / 4)
 
 
 def test_an_agent_acts_on_with_no_frame(tmp_path):
@@ -162,18 +162,16 @@ def test_a_restart_gives_m_and_c_new_weights_and_a_first_rounds_training(tmp_pat
 def test_idle_episodes_are_cut_and_only_training_dreams_are_capped(tmp_path):
     run = train_tiny(toy("Puck"), tmp_path / "idle", *BARELY, "collect.idle_steps=7")
     assert {(len(episode), episode.ending) for episode in EpisodeStore.open(run)} == {(7, "cut"), (40, "truncated")}
-    bundle = random_bundle(dream={"reward_cap": -0.9})
+    agent = random_agent(dream={"reward_cap": -0.9})
     scored, trained = (
-        rollout(dream, Population(bundle), [0]).returns for dream in (bundle.dream(), bundle.training_dream())
+        rollout(dream, Population(agent), [0]).returns for dream in (agent.dream(), agent.training_dream())
     )
     assert trained < scored - 5
 
 
 def test_a_region_of_no_weight_is_hidden_from_v(beacon_run):
     regions = [{"box": [0, 1, 0, 1], "weight": 3}, {"box": [0.5, 1, 0, 1], "weight": 0}]
-    plain, codec = (
-        random_bundle(EpisodeStore.open(beacon_run).spec, codec={"regions": r}).codec for r in ([], regions)
-    )
+    plain, codec = (random_agent(EpisodeStore.open(beacon_run).spec, codec={"regions": r}).codec for r in ([], regions))
     frames = torch.randint(256, (2, 16, 16, 3), dtype=torch.uint8)
     frames[1, :8] = frames[0, :8]
     assert torch.allclose(*codec.encode({"obs": frames}).mean) and not torch.allclose(

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import dreamray
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.data.store import EpisodeStore
-from dreamray.pipeline import checkpointing
-from dreamray.pipeline.folder import RunFolder
+from dreamray.training import checkpoint
+from dreamray.training.folder import RunFolder
 
 from helpers import BARELY, TOYS, agent_bytes, play, toy, train_tiny
 
@@ -41,7 +41,7 @@ def test_a_few_labels_of_another_data_set_decide_what_a_narrow_code_keeps(tmp_pa
         run = train_tiny(logs, tmp_path / str(weight), *BARELY, codec=codec)
         kept.append(abs(np.corrcoef(dreamray.load(run).encode(fresh, 200)[:, 0], fresh[:, 4])[0, 1]))
     assert kept[0] < 0.5 and kept[1] > 0.85
-    assert float(Bundle.load(run).codec.parts[0].centre[0]) == pytest.approx(np.r_[plenty, few][:, 0].mean(), abs=0.08)
+    assert float(Agent.load(run).codec.parts[0].centre[0]) == pytest.approx(np.r_[plenty, few][:, 0].mean(), abs=0.08)
 
 
 def test_heads_survive_a_stop_and_a_new_round(tmp_path, monkeypatch):
@@ -59,7 +59,7 @@ def test_heads_survive_a_stop_and_a_new_round(tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(dreamray.RunError):
-        patch.setattr(checkpointing, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
         patch.setattr(RunFolder, "write_checkpoint", write_and_stop)
         train_tiny(toy("Beacon"), tmp_path / "stopped", *words)
     assert agent_bytes(train_tiny(toy("Beacon"), tmp_path / "stopped", *words)) == agent_bytes(unbroken)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dreamray
-from dreamray.pipeline.folder import RunFolder
+from dreamray.training.folder import RunFolder
 
 from helpers import toy, train_tiny
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.config import ActorCriticConfig
 from dreamray.core.layout import gumbel, pedals
 
@@ -19,13 +19,13 @@ class ActorCritic(nn.Module):
 
     value_moments: Tensor
 
-    def __init__(self, bundle: Bundle, config: ActorCriticConfig) -> None:
+    def __init__(self, agent: Agent, config: ActorCriticConfig) -> None:
         super().__init__()
-        action, inputs = bundle.controller.layout, bundle.dynamics.feature_size
+        action, inputs = agent.controller.layout, agent.dynamics.feature_size
         self._layout = action
         self.actor = _network([inputs, *config.layers, action.size], last_gain=0.01)
-        if bundle.dynamics.habit is None:
-            action.split(self.actor_layers()[-1][1])[1][pedals(bundle.blueprint.spec.action)] = -1
+        if agent.dynamics.habit is None:
+            action.split(self.actor_layers()[-1][1])[1][pedals(agent.config.spec.action)] = -1
         self.critic = _network([inputs, *config.layers, 1], last_gain=0.1)
         self.log_spread = nn.Parameter(torch.full((action.continuous,), math.log(config.spread)))
         # Decaying sums of 1, the return and its square. The critic works in the units that they give.
@@ -45,17 +45,17 @@ class ActorCritic(nn.Module):
     def judge(self, outputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of each draw, up to a constant, and how freely the actor chose."""
         (logits, means), (chosen, numbers) = self._layout.split(outputs), self._layout.split(draws)
-        log_chance = freedom = outputs.new_zeros(())
+        log_prob = freedom = outputs.new_zeros(())
         if self._layout.choices:
-            log_chances = self._layout.log_chances(logits)
-            log_chance, freedom = (log_chances * chosen.T).sum(0), -(log_chances.exp() * log_chances).sum(0)
+            log_probs = self._layout.log_probs(logits)
+            log_prob, freedom = (log_probs * chosen.T).sum(0), -(log_probs.exp() * log_probs).sum(0)
         if self._layout.continuous:
             log_spread = self.log_spread.clamp(min=_MIN_LOG_SPREAD)
             log_density = (-0.5 * ((numbers - means) / log_spread.exp()).square()).sum(1) - log_spread.sum()
-            log_chance = log_chance + log_density
+            log_prob = log_prob + log_density
             # A mean far past the clipping point has no choice left, and no gradient would bring it back.
             freedom = freedom + (log_spread.sum() - (means.abs() - 1).relu().square().sum(1))
-        return log_chance, freedom
+        return log_prob, freedom
 
     def value_units(self) -> tuple[Tensor, Tensor]:
         count, total, square = self.value_moments

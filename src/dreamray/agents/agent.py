@@ -1,74 +1,153 @@
-"""The deployed agent: raw observations in, raw actions out."""
+"""V, M and C as one unit, since each is only right beside the other two. An agent file holds one."""
 
-import copy
 import os
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor, nn
 
-from dreamray.agents.bundle import Bundle
-from dreamray.agents.policies import Perceiving
+from dreamray.agents.config import ControllerConfig
+from dreamray.agents.controller import Controller
 from dreamray.core.errors import InputError
-from dreamray.core.tensor_file import with_prefix
-from dreamray.core.threads import torch_threads
-from dreamray.envs.actions import Actions
-from dreamray.envs.observations import Observations
+from dreamray.core.layout import Layout
+from dreamray.core.protocols import State
+from dreamray.core.settings import Settings
+from dreamray.core.spaces import EnvSpec
+from dreamray.core.tensor_file import TensorFormat, under_prefix, with_prefix
+from dreamray.envs.config import DreamConfig, EnvConfig
+from dreamray.envs.dream import Dream
+from dreamray.models.config import CodecConfig, DynamicsConfig, Precision
+from dreamray.models.coverage import Coverage
+from dreamray.models.encoders.codec import Codec
+from dreamray.models.kinds import dynamics_class
+from dreamray.models.products import cpu_precision
+
+AGENT_FILE = "agent.safetensors"
 
 
-class Agent:
-    """Plays one episode at a time. Resizing, scaling, action repeat and memory are inside."""
+class AgentSpec(Settings):
+    """Everything about a bundle but its numbers."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        blueprint = bundle.blueprint
-        self._policy, self._codec = Perceiving(bundle), bundle.codec
-        self._observations = Observations(blueprint.spec)
-        self._actions = Actions(blueprint.spec.action)
-        self._repeat = blueprint.env.action_repeat
-        self._plans = bundle.plans
-        self.reset()
-
-    def reset(self, goal: Any = None) -> None:
-        """Call at the start of every episode. A planner takes an observation to get to, in place of its own goal."""
-        if goal is not None and not self._plans:
-            raise InputError("this agent was trained on rewards, and takes no goal; train with controller.kind=ilqr")
-        self._goal = {} if goal is None else with_prefix("goal", self._batch(goal, 1))
-        self._memory = self._policy.begin(1)
-        self._action: Any = None
-        self._steps = 0
-
-    def act(self, obs: Any) -> Any:
-        """Call once for every step of the env, with the observation as the env gave it, or None if that was lost."""
-        if obs is None and not self._steps:
-            raise InputError("an episode's first observation is None, and M has nothing to forecast it from; give it")
-        if self._steps % self._repeat == 0:
-            # One row gains nothing from threads, and waits for them on a busy machine.
-            with torch.inference_mode(), torch_threads(1):
-                state = with_prefix("obs", {} if obs is None else self._batch(obs, 1)) | self._goal
-                action, self._memory = self._policy.act(state, self._memory)
-            self._goal = {}
-            self._action = self._actions.to_raw(action.numpy())[0]
-        self._steps += 1
-        return copy.deepcopy(self._action)
-
-    def encode(self, obs: Any, rows: int = 1) -> np.ndarray:
-        """V's codes `[rows, Z]` of one observation, or of a batch as a vector env gives it."""
-        with torch.inference_mode():
-            return self._codec.encode_alone(self._batch(obs, rows)).numpy()
-
-    def _batch(self, obs: Any, rows: int) -> dict[str, torch.Tensor]:
-        return {key: torch.from_numpy(value) for key, value in self._observations.to_model(obs, rows).items()}
+    spec: EnvSpec
+    env: EnvConfig
+    codec: CodecConfig
+    dynamics: DynamicsConfig
+    controller: ControllerConfig
+    dream: DreamConfig
 
 
-def load(run: str | os.PathLike[str], *, expectation: float | None = None) -> Agent:
-    """The best agent of a run folder, or the one in an agent file. Imports no Ray and runs no stored code.
+ADDED_TENSORS = {
+    2: {"weights.dynamics.reward_offset": torch.zeros(()), "weights.dynamics.can_terminate": torch.ones(())}
+}
+_AGENT = TensorFormat("agent", 2, AgentSpec, "copy it again, or run `dreamray train` again", added=ADDED_TENSORS)
 
-    `expectation` replaces the run's `dynamics.expectation`, as for a sensor that is noisier than in training.
-    """
-    bundle = Bundle.load(run)
-    if expectation is not None:
-        if not 0 <= expectation < 1:
-            raise InputError(f"expectation is {expectation}; give a share from 0 to below 1")
-        dynamics = bundle.blueprint.dynamics.model_copy(update={"expectation": expectation})
-        bundle.blueprint = bundle.blueprint.model_copy(update={"dynamics": dynamics})
-    return Agent(bundle)
+
+class Agent(nn.Module):
+    episode_steps: Tensor
+    chosen_temperature: Tensor
+    goal: Tensor | None
+
+    def __init__(self, agent_spec: AgentSpec) -> None:
+        super().__init__()
+        self.config = agent_spec
+        spec = agent_spec.spec
+        self.codec = Codec(spec, agent_spec.codec)
+        self.dynamics = dynamics_class(agent_spec.dynamics.kind)(
+            self.codec.layout, spec.action.size, agent_spec.dynamics
+        )
+        if has_habit := bool(agent_spec.dynamics.habit_weight):
+            self.dynamics.grow_habit(Layout.of(spec.action))
+        self.controller = Controller(self.dynamics.feature_size, spec.action, agent_spec.controller, has_habit)
+        self.coverage = Coverage(self.codec.code_size + spec.action.size) if agent_spec.dream.penalty else None
+        # The codes of some real first observations, for dreams to start from.
+        self.first_codes = torch.zeros(1, self.codec.code_size)
+        # An episode's time limit, in agent steps.
+        self.register_buffer("episode_steps", torch.tensor(1))
+        self.register_buffer("chosen_temperature", torch.tensor(1.0, dtype=torch.float64))
+        # The code that a planner aims for unless it is given another.
+        self.register_buffer(
+            "goal", torch.zeros(self.codec.code_size) if agent_spec.controller.kind == "ilqr" else None
+        )
+        self._choose_precision(cpu_precision())
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.first_codes.device
+
+    @property
+    def plans(self) -> bool:
+        """C is a planner, with a goal in place of weights."""
+        return self.goal is not None
+
+    @property
+    def temperature(self) -> float:
+        asked = self.config.dream.temperature
+        return float(self.chosen_temperature) if asked == "auto" else asked
+
+    @property
+    def training_horizon(self) -> int:
+        return min(self.config.dream.horizon, int(self.episode_steps))
+
+    def on(self, device: str) -> Agent:
+        """This bundle for the CPU; a copy for a GPU. Only workers hold copies, so all that is stored is the CPU's."""
+        if device == "cpu":
+            return self
+        copy = Agent.restore(self.config, self.tensors()).to(device)
+        copy.first_codes = copy.first_codes.to(device)
+        copy._choose_precision("bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32")
+        return copy
+
+    def _choose_precision(self, fastest: Precision) -> None:
+        asked = self.config.dream.precision
+        # A planner's dream must be the one that it plans in.
+        may_round = self.config.spec.all_images and not self.plans
+        self.dynamics.precision = asked if asked != "auto" else fastest if may_round else "fp32"
+
+    def dream(self, starts: State | None = None, **changes: Any) -> Dream:
+        """Whole episodes from real first observations, unless told otherwise."""
+        settings: dict[str, Any] = {"horizon": int(self.episode_steps), "temperature": self.temperature}
+        return Dream(self.dynamics, starts or self.dynamics.start(self.first_codes), **settings | changes)
+
+    def training_dream(self, starts: State | None = None, **changes: Any) -> Dream:
+        """With `dream.penalty` and `dream.reward_cap`, which no score has."""
+        penalty = None if self.coverage is None else self._penalty
+        return self.dream(starts, penalty=penalty, reward_cap=self.config.dream.reward_cap, **changes)
+
+    def _penalty(self, state: State, action: Tensor) -> Tensor:
+        assert self.coverage is not None
+        low, high = (self.dynamics.reward_range - self.dynamics.reward_offset).aminmax()
+        unit = torch.stack([high - low, high.abs(), low.abs()]).amax()
+        return self.coverage(torch.cat([self.dynamics.code(state), action], dim=1)) * (self.config.dream.penalty * unit)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {**with_prefix("weights", self.state_dict()), "first_codes": self.first_codes}
+
+    @classmethod
+    def restore(cls, agent_spec: AgentSpec, tensors: dict[str, Tensor]) -> Agent:
+        """Copies the tensors, and leaves torch's random state as it was."""
+        with torch.random.fork_rng(devices=[]):
+            agent = cls(agent_spec)
+        agent.load_state_dict(under_prefix("weights", tensors))
+        agent.first_codes = tensors["first_codes"].clone()
+        return agent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # For the way to a worker: packed products cannot travel, and belong to the CPU that packed them.
+        return Agent.restore, (self.config, self.tensors())
+
+    def save(self, path: Path) -> None:
+        _AGENT.write(path, self.config, self.tensors())
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> Agent:
+        """From a run folder or an agent file."""
+        path = Path(run).expanduser()
+        if path.is_dir():
+            path /= AGENT_FILE
+        if not path.exists():
+            raise InputError(f"there is no {path}; give an agent file, or a run folder that has finished a round")
+        agent_spec, tensors = _AGENT.read(path)
+        with _AGENT.building(path, tensors):
+            return cls.restore(agent_spec, tensors)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import perceive
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.layout import Layout
@@ -20,11 +20,11 @@ from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
 
 
-def arena(bundle: Bundle, world: World, rows: int) -> WorldVectorEnv:
+def arena(agent: Agent, world: World, rows: int) -> WorldVectorEnv:
     """Observations are standardised features. Actions count from 0, or lie in [-1, 1], or are a pair of both."""
-    space = gym.spaces.Box(-np.inf, np.inf, (bundle.dynamics.feature_size,), np.float32)
-    view = WorldView(space, lambda state: bundle.controller.standardise(bundle.dynamics.features(state)).numpy())
-    layout, config = bundle.controller.layout, bundle.blueprint.controller
+    space = gym.spaces.Box(-np.inf, np.inf, (agent.dynamics.feature_size,), np.float32)
+    view = WorldView(space, lambda state: agent.controller.standardise(agent.dynamics.features(state)).numpy())
+    layout, config = agent.controller.layout, agent.config.controller
     count = len(layout.choices)
     if count == 1 and not layout.continuous:
         return WorldVectorEnv(world, view, DiscreteSpec(n=layout.size), rows)
@@ -63,10 +63,10 @@ class PerceivedWorld:
     steps it would otherwise hide. Its owner must look at both, and throw away what was learned meanwhile.
     """
 
-    def __init__(self, bundle: Bundle, pool: EnvPool, allowance: int | None) -> None:
+    def __init__(self, agent: Agent, pool: EnvPool, allowance: int | None) -> None:
         self.allowance, self.ran_dry = allowance, False
         self.failure: InputError | RunError | None = None
-        self._bundle, self._pool, self._real = bundle, pool, RealWorld(pool, bundle.blueprint.spec)
+        self._agent, self._pool, self._real = agent, pool, RealWorld(pool, agent.config.spec)
 
     @property
     def real_steps(self) -> int:
@@ -74,9 +74,9 @@ class PerceivedWorld:
 
     def reset(self, seeds: Sequence[int]) -> State:
         if real := self._attempt(lambda: self._real.reset(seeds)):
-            return {"game": real["game"], "luck": real["luck"], **self._perceive(real, {}, None)}
-        nothing = torch.zeros(len(seeds), self._bundle.codec.code_size)
-        return {"game": nothing[:, 0].long(), "luck": nothing[:, 0].long(), **self._bundle.dynamics.start(nothing)}
+            return {"game": real["game"], "rng_key": real["rng_key"], **self._perceive(real, {}, None)}
+        nothing = torch.zeros(len(seeds), self._agent.codec.code_size)
+        return {"game": nothing[:, 0].long(), "rng_key": nothing[:, 0].long(), **self._agent.dynamics.start(nothing)}
 
     def step(self, state: State, action: Tensor) -> Step:
         most = len(action) * self._pool.config.action_repeat
@@ -84,7 +84,9 @@ class PerceivedWorld:
         if not (played := self._attempt(lambda: self._real.step(state, action))):
             return Step(state, torch.zeros(len(action)), torch.zeros(len(action)))
         real, reward, p_end = played
-        return Step({"game": real["game"], "luck": real["luck"], **self._perceive(real, state, action)}, reward, p_end)
+        return Step(
+            {"game": real["game"], "rng_key": real["rng_key"], **self._perceive(real, state, action)}, reward, p_end
+        )
 
     def stopped(self, state: State) -> Tensor:
         return torch.zeros_like(state["game"], dtype=torch.bool) if self._stands_still else self._real.stopped(state)
@@ -101,4 +103,4 @@ class PerceivedWorld:
             return None
 
     def _perceive(self, real: State, before: State, action: Tensor | None) -> State:
-        return perceive(self._bundle, under_prefix("obs", real), before, action)
+        return perceive(self._agent, under_prefix("obs", real), before, action)

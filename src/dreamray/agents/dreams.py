@@ -6,7 +6,7 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
 from dreamray.core.spaces import SpaceSpec
@@ -50,12 +50,12 @@ def _parts(
         raise InputError(f"observation is {observation!r}; give 'features' or 'decoded'")
     if temperature is not None and not 0 <= temperature < float("inf"):
         raise InputError(f"temperature is {temperature}; give 0 or more")
-    bundle = Bundle.load(run)
-    blueprint, dynamics = bundle.blueprint, bundle.dynamics
-    spec, observations = blueprint.spec, Observations(blueprint.spec)
+    agent = Agent.load(run)
+    agent_spec, dynamics = agent.config, agent.dynamics
+    spec, observations = agent_spec.spec, Observations(agent_spec.spec)
 
     def decode(state: State) -> dict[str, np.ndarray]:
-        return {key: value.numpy() for key, value in bundle.codec.decode(dynamics.code(state)).items()}
+        return {key: value.numpy() for key, value in agent.codec.decode(dynamics.code(state)).items()}
 
     def observe(state: State) -> Any:
         return (
@@ -67,6 +67,6 @@ def _parts(
 
     features = gym.spaces.Box(-np.inf, np.inf, (dynamics.feature_size,), np.float32)
     space = to_space(spec.observation) if observation == "decoded" else features
-    temperature = bundle.temperature if temperature is None else temperature
-    dream = bundle.training_dream(sample_endings=True, temperature=temperature)
+    temperature = agent.temperature if temperature is None else temperature
+    dream = agent.training_dream(sample_endings=True, temperature=temperature)
     return dream, WorldView(space, observe, draw if spec.image_keys else None), spec.action

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.policies import Perceiving
 from dreamray.core.errors import InputError, RunError, describe, require_extra
 from dreamray.core.files import write_atomically
@@ -29,10 +29,10 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
     path = Path(file).expanduser()
     if path.suffix.lower() != ".onnx" or not path.parent.is_dir():
         raise InputError(f"cannot write {path}; name a file that ends in .onnx, in a folder that exists")
-    bundle = Bundle.load(run)
-    if bundle.plans:
+    agent = Agent.load(run)
+    if agent.plans:
         raise InputError("a planner solves equations at each step, which ONNX cannot; use dreamray.load for this agent")
-    graph = _Graph(bundle).eval()
+    graph = _Graph(agent).eval()
     try:
         with silenced(), torch.no_grad():
             program = torch.onnx.export(
@@ -53,9 +53,9 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
 class _Graph(nn.Module):
     """The memory is whether the episode has begun, the steps that the action has been held, and the policy's own."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, agent: Agent) -> None:
         super().__init__()
-        spec, self.bundle, self._policy = bundle.blueprint.spec, bundle, Perceiving(bundle)
+        spec, self.agent, self._policy = agent.config.spec, agent, Perceiving(agent)
         observations, actions = Observations(spec), Actions(spec.action).parts
         self._keys, self._repeat = list(spec.shapes), spec.action_repeat
         self._columns = [columns for _, columns in actions.values()]
@@ -76,7 +76,7 @@ class _Graph(nn.Module):
         begun, held, kept = inputs[-1].split([1, 1, sum(sizes)])
         pieces = zip(self._forms.items(), kept.split(sizes), strict=True)
         memory = {key: piece.reshape(shape).to(dtype, copy=True) for (key, (shape, dtype)), piece in pieces}
-        first, later = (self._policy.act(state, given)[1] for given in ({"seat": memory["seat"]}, memory))
+        first, later = (self._policy.act(state, given)[1] for given in ({"row": memory["row"]}, memory))
         first_flat, later_flat = (torch.cat([m[key].flatten().float() for key in self._forms]) for m in (first, later))
         kept = torch.where(held > 0, kept, torch.where(begun > 0, later_flat, first_flat))
         action = dict(zip(self._forms, kept.split(sizes), strict=True))["action"]

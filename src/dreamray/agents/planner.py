@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.config import IlqrConfig
 from dreamray.agents.ilqr import Ilqr, Paths
 from dreamray.core.protocols import State, select_rows
@@ -13,13 +13,13 @@ from dreamray.core.seeds import uniform_rows
 class Planner:
     """Acts on states of M. Its memory holds the goal's code, and what is left of the last step's plan."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        config = bundle.blueprint.controller
-        assert isinstance(config, IlqrConfig) and bundle.goal is not None
-        self._config, self._dynamics, self._goal = config, bundle.dynamics, bundle.goal
-        slopes = bundle.dynamics.matrices if config.slopes == "matrices" else bundle.dynamics.jacobians
-        self._ilqr = Ilqr(bundle.dynamics.expect, slopes, config.action_cost)
-        self._keys = list(bundle.dynamics.start(bundle.goal.unsqueeze(0)))
+    def __init__(self, agent: Agent) -> None:
+        config = agent.config.controller
+        assert isinstance(config, IlqrConfig) and agent.goal is not None
+        self._config, self._dynamics, self._goal = config, agent.dynamics, agent.goal
+        slopes = agent.dynamics.matrices if config.slopes == "matrices" else agent.dynamics.jacobians
+        self._ilqr = Ilqr(agent.dynamics.expect, slopes, config.action_cost)
+        self._keys = list(agent.dynamics.start(agent.goal.unsqueeze(0)))
 
     def begin(self, rows: int) -> State:
         plan = self._goal.new_zeros(rows, self._config.horizon, self._dynamics.action_size)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.planner import Planner
 from dreamray.core.layout import Layout, pedals
 from dreamray.core.protocols import Policy, State
@@ -18,19 +18,19 @@ _MAX_STICKINESS = 0.9
 class Population:
     """Acts on states of M. Each of the candidates in `weights` `[P, D]` plays an equal run of rows."""
 
-    def __init__(self, bundle: Bundle, weights: Tensor | None = None) -> None:
-        self._dynamics, self._controller = bundle.dynamics, bundle.controller
-        weights = bundle.controller.weights.unsqueeze(0) if weights is None else weights
+    def __init__(self, agent: Agent, weights: Tensor | None = None) -> None:
+        self._dynamics, self._controller = agent.dynamics, agent.controller
+        weights = agent.controller.weights.unsqueeze(0) if weights is None else weights
         self._candidates = len(weights)
-        self._layers = bundle.controller.layers(weights.to(bundle.device))
-        self._grid = torch.empty(0, device=bundle.device)
+        self._layers = agent.controller.layers(weights.to(agent.device))
+        self._grid = torch.empty(0, device=agent.device)
 
     def begin(self, rows: int) -> State:
         self._grid = self._grid.new_zeros(rows, self._dynamics.feature_size)
-        return {"seat": torch.arange(rows, device=self._grid.device)}
+        return {"row": torch.arange(rows, device=self._grid.device)}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        features, seats = self._dynamics.features(state), memory["seat"]
+        features, seats = self._dynamics.features(state), memory["row"]
         # Once rows have been dropped, the rest go back to their seats, so that one product still serves all.
         has_gaps = self._candidates > 1 and len(seats) < len(self._grid)
         habit = self._dynamics.habitual(state)
@@ -43,17 +43,17 @@ class Population:
         return (action.index_select(0, seats) if has_gaps else action), memory
 
 
-def controller_policy(bundle: Bundle, weights: Tensor | None = None) -> Policy:
+def controller_policy(agent: Agent, weights: Tensor | None = None) -> Policy:
     """C, on states of M."""
-    return Planner(bundle) if bundle.plans else Population(bundle, weights)
+    return Planner(agent) if agent.plans else Population(agent, weights)
 
 
-def perceive(bundle: Bundle, obs: State, before: State, action: Tensor | None) -> State:
+def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> State:
     """M's state after an observation, with any frames that V stacks.
 
     `action` is None at an episode's start. Later, `obs` may be empty, and M's forecast then stands in for it.
     """
-    codec, dynamics, share = bundle.codec, bundle.dynamics, bundle.blueprint.dynamics.expectation
+    codec, dynamics, share = agent.codec, agent.dynamics, agent.config.dynamics.expectation
     if action is None:
         stacks = codec.stack(obs)
         belief = dynamics.start(codec.encode(stacks).mean)
@@ -76,17 +76,17 @@ def perceive(bundle: Bundle, obs: State, before: State, action: Tensor | None) -
 class Perceiving:
     """Acts on real observations: V encodes them and M remembers them for C. A state's `goal.*` become C's goal."""
 
-    def __init__(self, bundle: Bundle, weights: Tensor | None = None) -> None:
-        self._bundle, self._controller = bundle, controller_policy(bundle, weights)
+    def __init__(self, agent: Agent, weights: Tensor | None = None) -> None:
+        self._agent, self._controller = agent, controller_policy(agent, weights)
 
     def begin(self, rows: int) -> State:
         return self._controller.begin(rows)
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         if goal := under_prefix("goal", state):
-            memory = memory | {"goal": self._bundle.codec.encode_alone(goal)}
+            memory = memory | {"goal": self._agent.codec.encode_alone(goal)}
         before = under_prefix("belief", memory)
-        belief = perceive(self._bundle, under_prefix("obs", state), before, memory.get("action"))
+        belief = perceive(self._agent, under_prefix("obs", state), before, memory.get("action"))
         action, memory = self._controller.act(belief, memory)
         return action, {**memory, **with_prefix("belief", belief), "action": action}
 
@@ -101,7 +101,7 @@ class Exploring:
         return self._policy.begin(rows) if self._policy else {}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        draws = uniform_rows(state["luck"], 3 + self._layout.size)
+        draws = uniform_rows(state["rng_key"], 3 + self._layout.size)
         stickiness, hold, is_random = (draws[:, 0:1] * _MAX_STICKINESS, draws[:, 1:2], draws[:, 2:3] < self._share)
         scores, numbers = self._layout.split(draws[:, 3:] * 2 - 1)
         # A pedal is left alone half of the time, or a brake would nearly always be on.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.actor_critic import ActorCritic
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.core.protocols import State, Step
 from dreamray.core.seeds import uniform_rows
 from dreamray.envs.dream import Dream, LockstepDream
@@ -18,28 +18,28 @@ class Rehearsal:
     What a record holds after a row was dropped is finite, and means nothing.
     """
 
-    def __init__(self, bundle: Bundle, dream: Dream, network: ActorCritic, rows: int) -> None:
-        self._dynamics, self._controller, self._network = bundle.dynamics, bundle.controller, network
+    def __init__(self, agent: Agent, dream: Dream, network: ActorCritic, rows: int) -> None:
+        self._dynamics, self._controller, self._network = agent.dynamics, agent.controller, network
         self._dream = LockstepDream(dream)
-        zeros = bundle.first_codes.new_zeros
-        self.inputs = zeros(dream.horizon + 1, rows, bundle.dynamics.feature_size)
-        self.outputs, self.draws, self.habits = zeros(3, dream.horizon, rows, bundle.blueprint.spec.action.size)
+        zeros = agent.first_codes.new_zeros
+        self.inputs = zeros(dream.horizon + 1, rows, agent.dynamics.feature_size)
+        self.outputs, self.draws, self.habits = zeros(3, dream.horizon, rows, agent.config.spec.action.size)
         self.rewards, self.p_end = zeros(2, dream.horizon, rows)
 
     def reset(self, seeds: Sequence[int]) -> State:
         state = self._dream.reset(seeds)
         steps = torch.arange(len(self.draws), device=self.draws.device)
         # The dream's own noise has the keys from zero up.
-        keys = ~(state["luck"] + steps.unsqueeze(1)).flatten()
+        keys = ~(state["rng_key"] + steps.unsqueeze(1)).flatten()
         self._noise = self._network.shape_noise(uniform_rows(keys, self.draws.shape[2])).view_as(self.draws)
         self._seats, self._step = torch.arange(len(seeds), device=steps.device), 0
         return self._with_inputs(state)
 
     def begin(self, rows: int) -> State:
-        return {"seat": self._seats}
+        return {"row": self._seats}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        self._seats = memory["seat"]
+        self._seats = memory["row"]
         outputs = self._network.actor(state["inputs"])
         if (habit := self._dynamics.habitual(state)) is not None:
             outputs += habit

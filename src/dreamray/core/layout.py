@@ -47,7 +47,7 @@ class Layout:
                 pieces.append(torch.zeros_like(groups).scatter_(2, groups.argmax(2, keepdim=True), 1.0).flatten(1))
         return torch.cat([*pieces, continuous], dim=1) if pieces else continuous
 
-    def log_chances(self, logits: Tensor) -> Tensor:
+    def log_probs(self, logits: Tensor) -> Tensor:
         """`[one_hot_size, B]`. Rows come last, since a softmax over a short last axis is several times slower."""
         across = logits.T.contiguous()
         pieces = [across[columns].unflatten(0, (-1, size)).log_softmax(1).flatten(0, 1) for columns, size in self._runs]

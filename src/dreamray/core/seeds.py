@@ -37,23 +37,23 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def first_luck(seeds: ArrayLike) -> np.ndarray:
+def first_rng_key(seeds: ArrayLike) -> np.ndarray:
     """The noise key of each episode's first step. Step t's key is this plus t."""
     return _shifted(_scramble(np.asarray(seeds, dtype=np.int64) + _GOLDEN), 2)
 
 
-def uniform[Array: (np.ndarray, torch.Tensor)](luck: Array, count: int) -> Array:
+def uniform[Array: (np.ndarray, torch.Tensor)](rng_key: Array, count: int) -> Array:
     """`[rows, count]` floats strictly inside (0, 1), the same on any device. A row depends on its own key alone."""
-    library: Any = np if isinstance(luck, np.ndarray) else torch
+    library: Any = np if isinstance(rng_key, np.ndarray) else torch
     # Each 64-bit word gives two numbers.
-    offsets = library.arange(1, (count + 1) // 2 + 1, dtype=library.int64, device=luck.device) * _GOLDEN
-    halves = _scramble(luck[:, None] * _STRIDE + offsets).view(library.int32)[:, :count]
+    offsets = library.arange(1, (count + 1) // 2 + 1, dtype=library.int64, device=rng_key.device) * _GOLDEN
+    halves = _scramble(rng_key[:, None] * _STRIDE + offsets).view(library.int32)[:, :count]
     return (library.asarray(_shifted(halves, 9), dtype=library.float32) + 0.5) * 2.0**-23
 
 
-def uniform_rows(luck: torch.Tensor, count: int) -> torch.Tensor:
+def uniform_rows(rng_key: torch.Tensor, count: int) -> torch.Tensor:
     """`uniform` for tensors, by way of numpy on a CPU, where that is faster."""
-    return torch.from_numpy(uniform(luck.numpy(), count)) if luck.is_cpu else uniform(luck, count)
+    return torch.from_numpy(uniform(rng_key.numpy(), count)) if rng_key.is_cpu else uniform(rng_key, count)
 
 
 def _scramble[Array: (np.ndarray, torch.Tensor)](words: Array) -> Array:

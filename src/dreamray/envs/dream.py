@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dreamray.core.protocols import Dynamics, State, Step, select_rows
-from dreamray.core.seeds import first_luck, uniform_rows
+from dreamray.core.seeds import first_rng_key, uniform_rows
 
 _ROWS_OF_NOISE_AT_ONCE = 1024
 
@@ -30,16 +30,16 @@ class Dream:
 
     def reset(self, seeds: Sequence[int]) -> State:
         example = next(iter(self.starts.values()))
-        luck = torch.from_numpy(first_luck(seeds)).to(example.device)
-        state = select_rows(self.starts, luck % len(example))
-        return {**state, "luck": luck, "age": torch.zeros_like(luck)}
+        rng_key = torch.from_numpy(first_rng_key(seeds)).to(example.device)
+        state = select_rows(self.starts, rng_key % len(example))
+        return {**state, "rng_key": rng_key, "age": torch.zeros_like(rng_key)}
 
     def step(self, state: State, action: Tensor) -> Step:
-        return self.step_with(state, action, self.noise(state["luck"]))
+        return self.step_with(state, action, self.noise(state["rng_key"]))
 
-    def noise(self, luck: Tensor) -> Tensor:
+    def noise(self, rng_key: Tensor) -> Tensor:
         """For each key, a uniform number for the ending and then the model's noise."""
-        draws = uniform_rows(luck, self.dynamics.noise_size + 1)
+        draws = uniform_rows(rng_key, self.dynamics.noise_size + 1)
         return torch.cat([draws[:, :1], self.dynamics.shape_noise(draws[:, 1:])], dim=1)
 
     def step_with(self, state: State, action: Tensor, noise: Tensor) -> Step:
@@ -49,7 +49,7 @@ class Dream:
         reward = reward if self.reward_cap is None else self.reward_cap - (reward - self.reward_cap).abs()
         reward = reward if penalty is None else reward - penalty
         reward = reward - self.reward_offset if self.reward_offset else reward
-        return Step({**following, "luck": state["luck"] + 1, "age": state["age"] + 1}, reward, p_end)
+        return Step({**following, "rng_key": state["rng_key"] + 1, "age": state["age"] + 1}, reward, p_end)
 
     def stopped(self, state: State) -> Tensor:
         return state["age"] >= self.horizon
@@ -63,7 +63,7 @@ class LockstepDream:
 
     def reset(self, seeds: Sequence[int]) -> State:
         state = self._dream.reset(seeds)
-        self._keys, places = state["luck"].unique(return_inverse=True)
+        self._keys, places = state["rng_key"].unique(return_inverse=True)
         self._ahead: list[Tensor] = []
         return {**state, "place": places}
 

@@ -26,7 +26,7 @@ class _Extrapolated:
     def reset(self, seeds: Sequence[int]) -> State:
         self._steps = 0
         state = self._beginning.reset(seeds)
-        return state | {"sums": state["luck"].new_zeros(len(seeds), 2, dtype=torch.float64)}
+        return state | {"sums": state["rng_key"].new_zeros(len(seeds), 2, dtype=torch.float64)}
 
     def step(self, state: State, action: Tensor) -> Step:
         following, reward, p_end = self._beginning.step(state, action)

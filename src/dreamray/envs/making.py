@@ -16,9 +16,9 @@ from gymnasium.envs.registration import EnvSpec as Registration
 
 from dreamray.core.errors import InputError, describe, did_you_mean, require_extra
 from dreamray.envs.api import require_env
-from dreamray.envs.car_racing import CarRacingEngine, is_car_racing
+from dreamray.envs.builtin.car_racing import CarRacingEngine, is_car_racing
+from dreamray.envs.builtin.doom import DoomEngine, is_doom
 from dreamray.envs.config import EnvConfig
-from dreamray.envs.doom import DoomEngine, is_doom
 from dreamray.envs.families import family_of, load_installed_families
 from dreamray.envs.functions import functions, is_function, is_object
 from dreamray.envs.rig import Rig
@@ -27,7 +27,7 @@ from dreamray.envs.timing import built_in_limit, correct_render_fps
 # On a machine that lacks the user's files, "root" is the folder under which their copies lie.
 copies_of_folders: dict[str, Path] = {}
 # The modules that register ids, by how those begin.
-_HOMES = {"Vizdoom": "vizdoom.gymnasium_wrapper", "dreamray/": "dreamray.envs.tasks"}
+_HOMES = {"Vizdoom": "vizdoom.gymnasium_wrapper", "dreamray/": "dreamray.envs.builtin"}
 
 
 class UnknownEnvError(InputError):

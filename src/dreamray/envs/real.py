@@ -15,12 +15,12 @@ from dreamray.core.episode import Ending, Episode, Outcome
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.protocols import State, Step
 from dreamray.core.pulse import pulse
-from dreamray.core.seeds import first_luck
+from dreamray.core.seeds import first_rng_key
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import with_prefix
 from dreamray.envs import api
 from dreamray.envs.actions import Actions
-from dreamray.envs.doom import is_doom
+from dreamray.envs.builtin.doom import is_doom
 from dreamray.envs.observations import Observations
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.recording import Frame, Recording
@@ -100,7 +100,7 @@ class RealWorld:
             self._games[number] = self._begin(envs[number], obs, info)
             goals += [_goal_in(info, self._observations)] if self._with_goals and "goal" in info else []
         games = [self._games[number] for number in numbers]
-        state = _state(games, torch.tensor(numbers), torch.from_numpy(first_luck(seeds)))
+        state = _state(games, torch.tensor(numbers), torch.from_numpy(first_rng_key(seeds)))
         if 0 < len(goals) < len(games):
             raise InputError("only some of the env's resets give an info['goal']; give one in all, or in none")
         return state | with_prefix("goal", _joined(goals)) if goals else state
@@ -114,7 +114,7 @@ class RealWorld:
             for game, action, raw_action in zip(games, actions, self._actions.to_raw(actions), strict=True)
         ]
         terminated = torch.tensor([float(game.ending == "terminated") for game in games])
-        return Step(_state(games, state["game"], state["luck"] + 1), torch.tensor(rewards), terminated)
+        return Step(_state(games, state["game"], state["rng_key"] + 1), torch.tensor(rewards), terminated)
 
     def stopped(self, state: State) -> Tensor:
         return torch.tensor([self._games[number].ending is not None for number in state["game"].tolist()])
@@ -198,8 +198,8 @@ def _goal_in(info: Mapping[str, Any], observations: Observations) -> dict[str, n
         raise InputError(f"a planner takes info['goal'] for an observation to get to, but {error}") from error
 
 
-def _state(games: list[_Game], numbers: Tensor, luck: Tensor) -> State:
-    return {**with_prefix("obs", _joined([game.obs for game in games])), "game": numbers, "luck": luck}
+def _state(games: list[_Game], numbers: Tensor, rng_key: Tensor) -> State:
+    return {**with_prefix("obs", _joined([game.obs for game in games])), "game": numbers, "rng_key": rng_key}
 
 
 def _joined(rows: list[dict[str, np.ndarray]]) -> dict[str, Tensor]:

@@ -12,8 +12,8 @@ from dreamray.core.layout import Layout
 from dreamray.core.optimiser import AdamW
 from dreamray.core.protocols import State, select_rows
 from dreamray.core.seeds import seeded
+from dreamray.models.base import DynamicsModel
 from dreamray.models.config import DynamicsModelConfig, PluginConfig
-from dreamray.models.dynamics.dynamics_model import DynamicsModel
 
 _ROWS, _STEPS, _ACTION_SIZE = 5, 12, 2
 

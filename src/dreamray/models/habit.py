@@ -7,7 +7,7 @@ from dreamray.core.layout import Layout
 _UNITS = 64
 
 
-class Habit(nn.Sequential):
+class BehaviourPrior(nn.Sequential):
     """From z and h to a controller's outputs: the logits of choices, then numbers."""
 
     def __init__(self, inputs: int, action: Layout) -> None:
@@ -18,4 +18,4 @@ class Habit(nn.Sequential):
 
     def loss(self, inputs: Tensor, action: Tensor) -> Tensor:
         (logits, guessed), (chosen, numbers) = self._layout.split(self(inputs).float()), self._layout.split(action)
-        return ((guessed - numbers).square().sum() - (self._layout.log_chances(logits) * chosen.T).sum()) / len(action)
+        return ((guessed - numbers).square().sum() - (self._layout.log_probs(logits) * chosen.T).sum()) / len(action)

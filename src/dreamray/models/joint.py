@@ -4,8 +4,8 @@ from torch import Tensor, nn
 
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import Gaussian
-from dreamray.models.codecs.supervised import Labelled, Observed, Supervised
-from dreamray.models.dynamics.dynamics_model import DynamicsModel
+from dreamray.models.base import DynamicsModel
+from dreamray.models.encoders.supervised import Labelled, Observed, Supervised
 
 
 class Joint(nn.Module):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
+from dreamray.agents.workers import InProcessWorkers, Payload, Task
 from dreamray.core.errors import InputError, RunError, describe
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
@@ -16,7 +17,6 @@ from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
 from dreamray.platform.shared_pulse import SharedPulse
 from dreamray.platform.watchdog import ray_is_dead
-from dreamray.training.workers import InProcessWorkers, Shipment, Task
 
 _CLOSE_SECONDS = 10.0
 _POLL_SECONDS = 1.0
@@ -37,8 +37,8 @@ class _Worker:
         surroundings.enter()
         self._workers = InProcessWorkers(EnvMaker.find(env), disposable=True, device=device)
 
-    def receive(self, shipment: Shipment) -> str:
-        self._workers.broadcast(shipment)
+    def receive(self, payload: Payload) -> str:
+        self._workers.broadcast(payload)
         return ray.get_runtime_context().get_node_id()
 
     def run[Result](self, task: Task[Result]) -> Result:
@@ -51,7 +51,7 @@ class _Worker:
 
 class _Call(NamedTuple):
     actor: Any
-    shipment: ray.ObjectRef
+    payload: ray.ObjectRef
     task: int | None = None  # None while the actor is fetching the shipment
 
 
@@ -91,8 +91,8 @@ class RayWorkers:
             self._most, self._counted_at = self._count or max(1, int(capacity.present()["CPU"])), now
         return self._most
 
-    def broadcast(self, shipment: Shipment) -> None:
-        self._shipment = ray.put(shipment)
+    def broadcast(self, payload: Payload) -> None:
+        self._payload = ray.put(payload)
         self._rest_idle_actors()
 
     def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
@@ -103,7 +103,7 @@ class RayWorkers:
             while True:
                 while queue and self._idle:
                     number, actor = queue.popleft(), self._idle.popleft()
-                    self._calls[actor.run.remote(tasks[number])] = _Call(actor, self._shipment, number)
+                    self._calls[actor.run.remote(tasks[number])] = _Call(actor, self._payload, number)
                 if due in results:
                     break
                 self._wake(len(queue))
@@ -119,7 +119,7 @@ class RayWorkers:
                         self._nodes[call.actor], self._failed_starts = answer, 0
                     else:
                         results[call.task] = answer
-                    (self._idle if call.shipment == self._shipment else self._resting).append(call.actor)
+                    (self._idle if call.payload == self._payload else self._resting).append(call.actor)
             yield results.pop(due)
 
     def close(self) -> None:
@@ -144,7 +144,7 @@ class RayWorkers:
             woken.append(self._actor_class.remote(*self._arguments))
             self._nodes[woken[-1]] = None
         for actor in woken:
-            self._calls[actor.receive.remote(self._shipment)] = _Call(actor, self._shipment)
+            self._calls[actor.receive.remote(self._payload)] = _Call(actor, self._payload)
 
     def _wait(self) -> list[ray.ObjectRef]:
         ready, others = ray.wait(list(self._calls), timeout=_POLL_SECONDS)

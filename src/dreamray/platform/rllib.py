@@ -20,20 +20,20 @@ from torch import Tensor
 
 from dreamray.agents.arenas import PerceivedWorld, arena
 from dreamray.agents.config import RllibConfig
+from dreamray.agents.workers import Payload
 from dreamray.core.errors import InputError, RunError, describe
 from dreamray.core.optimiser import flat_moments, nested_moments
 from dreamray.core.protocols import World
 from dreamray.core.seeds import training_seed
 from dreamray.core.silence import silenced
 from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.core.trainer import Metrics
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.travel import Surroundings
 from dreamray.platform import capacity
 from dreamray.platform.ray_workers import hide_gpus
 from dreamray.platform.rllib_config import algorithm_config
-from dreamray.training.learner import Metrics
-from dreamray.training.workers import Shipment
 
 _MIN_ROWS_A_RUNNER = 8
 _ATTEMPTS = 3
@@ -44,24 +44,24 @@ _SETTLE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class _ArenaMaker:
-    shipment: Shipment
+    payload: Payload
     surroundings: Surroundings | None  # None in the driver
     allowance: int | None
     reward_unit: float
 
     def __call__(self, rows: int) -> VectorEnv:
-        bundle, blueprint = self.shipment.bundle, self.shipment.bundle.blueprint
+        agent, agent_spec = self.payload.agent, self.payload.agent.config
         if self.surroundings:
             hide_gpus()
             logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own calls
             self.surroundings.enter()
         world: World
-        if blueprint.controller.arena == "real":
-            pool = EnvPool(EnvMaker.find(blueprint.env), disposable=bool(self.surroundings))
-            world = PerceivedWorld(bundle, pool, self.allowance)
+        if agent_spec.controller.arena == "real":
+            pool = EnvPool(EnvMaker.find(agent_spec.env), disposable=bool(self.surroundings))
+            world = PerceivedWorld(agent, pool, self.allowance)
         else:
-            world = self.shipment.dream(horizon=bundle.training_horizon, sample_endings=True)
-        envs = arena(bundle, world, rows)
+            world = self.payload.dream(horizon=agent.training_horizon, sample_endings=True)
+        envs = arena(agent, world, rows)
         if isinstance(world, PerceivedWorld):
             envs.on_close = pool.close
             cast(Any, envs).perceived = world
@@ -83,7 +83,7 @@ class RllibLearner:
 
     def __init__(
         self,
-        shipment: Shipment,
+        payload: Payload,
         carried: dict[str, Tensor],
         surroundings: Surroundings,
         runners: Callable[[], int],
@@ -91,18 +91,18 @@ class RllibLearner:
         seed: int,
         say: capacity.Say,
     ) -> None:
-        self._shipment, self._surroundings, self._runners = shipment, surroundings, runners
+        self._payload, self._surroundings, self._runners = payload, surroundings, runners
         self._allowance, self._seed, self._say = allowance, seed, say
-        bundle = shipment.bundle
-        assert isinstance(bundle.blueprint.controller, RllibConfig)
-        self._controller, self._env = bundle.blueprint.controller, bundle.blueprint.env
+        agent = payload.agent
+        assert isinstance(agent.config.controller, RllibConfig)
+        self._controller, self._env = agent.config.controller, agent.config.env
         self._config = algorithm_config(self._controller)
         self._is_real = self._controller.arena == "real"
-        typical_reward = bundle.dynamics.typical_reward()
+        typical_reward = agent.dynamics.typical_reward()
         # A critic learns fastest when values are small, but SAC weighs rewards against entropy.
         self._reward_unit = typical_reward * (1 if self._controller.algorithm == "sac" else 10)
         self.total, self.done, self.steps = self._controller.steps, 0, 0
-        self.weights, self.carried = bundle.controller.weights.clone(), carried
+        self.weights, self.carried = agent.controller.weights.clone(), carried
         self._algorithm: Any = None
         self._ran_dry = False
         self._env_failure: Exception | None = None
@@ -175,7 +175,7 @@ class RllibLearner:
     def _build(self) -> None:
         runners = self._free_runners()
         share = None if self._allowance is None else (self._allowance - self.steps) // max(1, runners)
-        maker = _ArenaMaker(self._shipment, self._surroundings if runners else None, share, self._reward_unit)
+        maker = _ArenaMaker(self._payload, self._surroundings if runners else None, share, self._reward_unit)
         rows = max(1, self._controller.envs // max(1, runners))
         config = self._config.copy()
         # In a function, which RLlib's many deep copies of its config leave alone.
@@ -239,7 +239,7 @@ class RllibLearner:
         if not all(value.isfinite().all() for value in state.values()):
             raise RunError("controller: RLlib's weights are NaN or infinite; lower its learning rate")
         self.carried = state
-        self.weights = self._shipment.bundle.controller.flatten(policy_layers(under_prefix("module", state)))
+        self.weights = self._payload.agent.controller.flatten(policy_layers(under_prefix("module", state)))
 
 
 def policy_layers(module: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:

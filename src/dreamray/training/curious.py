@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
+from dreamray.agents.starts import some_states
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.models.curiosity import Curiosity
-from dreamray.training.starts import some_states
 
 _STEPS = 8192
 
@@ -18,17 +18,15 @@ def has_reward_signal(episodes: EpisodeStore) -> bool:
     return bool(low < high or (low and any(episode.ending == "terminated" for episode in episodes)))
 
 
-def curiosity_for(bundle: Bundle, codes: EpisodeStore, seed: int) -> Curiosity | None:
-    weight = bundle.blueprint.dream.curiosity
+def curiosity_for(agent: Agent, codes: EpisodeStore, seed: int) -> Curiosity | None:
+    weight = agent.config.dream.curiosity
     weight = float(not has_reward_signal(codes)) if weight == "auto" else weight
     if not weight:
         return None
-    states, positions = some_states(bundle, codes, _STEPS, np.random.default_rng(seed))
+    states, positions = some_states(agent, codes, _STEPS, np.random.default_rng(seed))
     batch = Sampler(codes.episodes).windows(positions, 1)
-    steps, known = torch.cat([bundle.dynamics.features(states), batch.action[:, 0]], dim=1), batch.has_next[:, 0]
+    steps, known = torch.cat([agent.dynamics.features(states), batch.action[:, 0]], dim=1), batch.has_next[:, 0]
     changes = batch.obs["mean"].diff(dim=1)[:, 0]
     return (
-        Curiosity(steps[known], changes[known], weight * bundle.dynamics.typical_reward(), seed)
-        if known.any()
-        else None
+        Curiosity(steps[known], changes[known], weight * agent.dynamics.typical_reward(), seed) if known.any() else None
     )

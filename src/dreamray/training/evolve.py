@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.config import CmaConfig
+from dreamray.agents.search import Search
+from dreamray.agents.tasks import DreamTask, RealTask, TaskMaker, score_population
+from dreamray.agents.workers import Payload, Workers
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.core.trainer import Metrics
 from dreamray.data.store import EpisodeStore
-from dreamray.training.learner import Metrics
-from dreamray.training.search import Search
-from dreamray.training.tasks import DreamTask, RealTask, TaskMaker, score_population
-from dreamray.training.workers import Shipment, Workers
 
 # The result is a running average of the search's mean, over about this share of the generations.
 _AVERAGED_SHARE = 0.15
@@ -23,19 +23,19 @@ class Evolution:
     """One step is one generation. The bundle's controller is the start, and `weights` is the result."""
 
     def __init__(
-        self, shipment: Shipment, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int
+        self, payload: Payload, codes: EpisodeStore, workers: Workers, allowance: int | None, seed: int
     ) -> None:
-        bundle = shipment.bundle
-        assert isinstance(bundle.blueprint.controller, CmaConfig)
-        self._blueprint, self._config = bundle.blueprint, bundle.blueprint.controller
+        agent = payload.agent
+        assert isinstance(agent.config.controller, CmaConfig)
+        self._agent_spec, self._config = agent.config, agent.config.controller
         self._workers, self._allowance, self._seed = workers, allowance, seed
-        self._horizon = bundle.training_horizon
-        self._shortest_useful = self._blueprint.env.action_repeat * min(len(episode) for episode in codes)
+        self._horizon = agent.training_horizon
+        self._shortest_useful = self._agent_spec.env.action_repeat * min(len(episode) for episode in codes)
         self.total, self.done, self.steps = self._config.generations, 0, 0
-        self.weights = bundle.controller.weights.clone()
+        self.weights = agent.controller.weights.clone()
         self.carried: dict[str, Tensor] = {}  # each round's search starts afresh, around the controller
         self._search = Search(self.weights.numpy(), self._config, seed)
-        workers.broadcast(shipment)
+        workers.broadcast(payload)
 
     @property
     def finished(self) -> bool:
@@ -72,7 +72,7 @@ class Evolution:
             rows = self._config.task_rows if self._workers.device == "cpu" else self._config.gpu_task_rows
             make_task = partial(DreamTask, horizon=self._horizon)
         else:
-            rows, make_task = (self._blueprint.env.batch, partial(RealTask, allowance=self._episode_allowance()))
+            rows, make_task = (self._agent_spec.env.batch, partial(RealTask, allowance=self._episode_allowance()))
         played = score_population(self._workers, make_task, rows, candidates, seeds)
         self.steps += played.steps
         return played.returns

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.config import CmaConfig
+from dreamray.agents.search import Search
+from dreamray.agents.tasks import RealTask, score_population
+from dreamray.agents.workers import Payload, Workers
+from dreamray.config.stages import FinetuneConfig
+from dreamray.core.score import Score
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.training.config import FinetuneConfig
-from dreamray.training.learner import Metrics
-from dreamray.training.score import Score
-from dreamray.training.search import Search
-from dreamray.training.tasks import RealTask, score_population
-from dreamray.training.workers import Shipment, Workers
+from dreamray.core.trainer import Metrics
 
 
 class Finetuning:
@@ -22,16 +22,16 @@ class Finetuning:
     Its count is of raw steps. Nothing begins that could take it past `total`.
     """
 
-    def __init__(self, bundle: Bundle, config: FinetuneConfig, workers: Workers, total: int, seed: int) -> None:
-        self._config, self._workers, self._seed, self._env = config, workers, seed, bundle.blueprint.env
+    def __init__(self, agent: Agent, config: FinetuneConfig, workers: Workers, total: int, seed: int) -> None:
+        self._config, self._workers, self._seed, self._env = config, workers, seed, agent.config.env
         self.total, self.done, self._generation = total, 0, 0
-        self.weights, self.improved = bundle.controller.weights.clone(), False
+        self.weights, self.improved = agent.controller.weights.clone(), False
         self.finished = not self._has_room()
-        self._tuned = bundle.controller.last_layer_size
+        self._tuned = agent.controller.last_layer_size
         last = self.weights[-self._tuned :]
         sigma = config.sigma * (float(last.square().mean().sqrt()) or 1.0)
         self._search = Search(last.numpy(), CmaConfig(population=config.population, sigma=sigma), seed)
-        workers.broadcast(Shipment(bundle))
+        workers.broadcast(Payload(agent))
 
     def step(self) -> Metrics:
         config = self._config

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
+from dreamray.agents.workers import Payload, Workers
 from dreamray.core.devices import moved
 from dreamray.core.errors import RunError
 from dreamray.core.optimiser import AdamW, Optimiser
 from dreamray.core.seeds import derive_seed
+from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.core.trainer import Metrics
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
-from dreamray.training.learner import Metrics
-from dreamray.training.soap import Soap
 from dreamray.training.state_table import StateTable
-from dreamray.training.workers import Shipment, Workers
 
 _BLOCK_UPDATES = 50
 # A block's batches are in memory together.
@@ -36,7 +36,7 @@ _OPTIMIZERS: dict[str, Callable[..., Optimiser]] = {"adamw": partial(AdamW, memo
 # Draws a batch, as the arguments of the model's `loss`. The flag says that the sampler's episodes are held out.
 Draw = Callable[[Sampler, bool, np.random.Generator], tuple[Any, ...]]
 # Makes the model to fit from a bundle's, with what only its training needs.
-Equip = Callable[[Bundle], Any]
+Equip = Callable[[Agent], Any]
 
 
 class _Updated(NamedTuple):
@@ -63,9 +63,9 @@ class _Block:
     mixed_precision: bool
     seed: int
 
-    def __call__(self, pool: EnvPool, shipment: Shipment) -> _Updated:
-        bundle, device = shipment.bundle, shipment.bundle.device
-        model = self.equip(bundle).to(device) if self.equip else getattr(bundle, self.name)
+    def __call__(self, pool: EnvPool, payload: Payload) -> _Updated:
+        agent, device = payload.agent, payload.agent.device
+        model = self.equip(agent).to(device) if self.equip else getattr(agent, self.name)
         model.load_state_dict(self.weights)
         parameters, on_gpu = list(model.parameters()), device.type == "cuda"
         optimizer = _OPTIMIZERS[self.optimizer](parameters, weight_decay=self.weight_decay)
@@ -102,7 +102,7 @@ class ModelFit:
     """With a warm-up and a cosine decay to zero. `name` is the model's, in the bundle and in the config."""
 
     name: str
-    bundle: Bundle
+    agent: Agent
     workers: Workers
     draw: Draw
     store: EpisodeStore
@@ -117,13 +117,13 @@ class ModelFit:
 
     def __post_init__(self) -> None:
         self.done = 0
-        self._model: nn.Module = self.equip(self.bundle) if self.equip else getattr(self.bundle, self.name)
-        in_bundle = set(self.bundle.parameters())
+        self._model: nn.Module = self.equip(self.agent) if self.equip else getattr(self.agent, self.name)
+        in_bundle = set(self.agent.parameters())
         self.carried = {key: p.data for key, p in self._model.named_parameters() if p not in in_bundle}
         self.carried |= {"table": self.table.guesses} if self.table else {}
         self._training, self._held_out = Sampler.split(self.store.episodes)
         self._moments: dict[str, Tensor] = {}
-        self.workers.broadcast(Shipment(self.bundle))
+        self.workers.broadcast(Payload(self.agent))
 
     @property
     def finished(self) -> bool:

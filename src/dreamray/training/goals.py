@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from dreamray.agents.workers import Payload
 from dreamray.core.protocols import State
 from dreamray.core.tensor_file import under_prefix
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
-from dreamray.training.workers import Shipment
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,12 @@ class Openings:
     seeds: Sequence[int]
 
     @torch.no_grad()
-    def __call__(self, pool: EnvPool, shipment: Shipment) -> State:
-        bundle = shipment.bundle
-        world = RealWorld(pool, bundle.blueprint.spec, with_goals=bundle.plans)
+    def __call__(self, pool: EnvPool, payload: Payload) -> State:
+        agent = payload.agent
+        world = RealWorld(pool, agent.config.spec, with_goals=agent.plans)
         state = pool.retrying(lambda: world.reset(self.seeds))
         parts = {name: under_prefix(name, state) for name in ("obs", "goal")}
-        return {name: bundle.codec.encode_alone(obs) for name, obs in parts.items() if obs}
+        return {name: agent.codec.encode_alone(obs) for name, obs in parts.items() if obs}
 
 
 def best_rewarded_code(codes: EpisodeStore) -> torch.Tensor:

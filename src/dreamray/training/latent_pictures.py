@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.agents.planner import Planner
 from dreamray.data.labelled import LabelledFrames
 from dreamray.data.sampler import Sampler
@@ -17,24 +17,24 @@ _DATA_COLOUR, _PATH_COLOUR, _GOAL_COLOUR = (205, 205, 205), (235, 110, 20), (20,
 
 
 @torch.inference_mode()
-def labels_and_codes(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
+def labels_and_codes(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
     """For each label: its first two numbers, then pairs of z's first three. A frame has one colour in all panels."""
     pictures = {}
-    for name in bundle.blueprint.env.labels:
+    for name in agent.config.env.labels:
         if len(labelled := LabelledFrames(store.episodes, range(len(store)), name)):
             frames, labels = labelled.draw(_POINTS, np.random.default_rng(0))
-            true, codes = _shares(labels.numpy()), _shares(bundle.codec.encode(frames).mean.numpy())
+            true, codes = _shares(labels.numpy()), _shares(agent.codec.encode(frames).mean.numpy())
             colours = np.stack([true[:, 0], true[:, 1], 1 - true[:, 0]], axis=1) * 230
             pictures[name] = np.hstack([_dots(points, colours) for points in [true[:, :2], *_pairs(codes)]])
     return pictures
 
 
 @torch.inference_mode()
-def planned_paths(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
+def planned_paths(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
     """Plans from a first observation and from stored ones, over the data's codes; and the first plan, decoded."""
-    planner, codec = Planner(bundle), bundle.codec
+    planner, codec = Planner(agent), agent.codec
     codes = codec.encode(Sampler(store.episodes).frames(_POINTS, np.random.default_rng(0))).mean
-    starts, memory = bundle.dynamics.start(torch.cat([bundle.first_codes[:1], codes[1:_PATHS]])), planner.begin(_PATHS)
+    starts, memory = agent.dynamics.start(torch.cat([agent.first_codes[:1], codes[1:_PATHS]])), planner.begin(_PATHS)
     for _ in range(_FRAMES):  # as a plan is improved over the steps of an episode
         paths = planner.plan(starts, memory)
         memory |= {"plan": paths.actions, "planned": memory["planned"] + 1}

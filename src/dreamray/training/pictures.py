@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import torch
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
 from dreamray.core.episode import Episode
 from dreamray.data.sampler import Sampler, split_numbers
 from dreamray.data.store import EpisodeStore
@@ -20,37 +20,37 @@ _REAL_COLOUR, _DREAM_COLOUR = (40, 40, 40), (235, 110, 20)
 
 
 @torch.inference_mode()
-def reconstructions(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
+def reconstructions(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
     """For each image: frames above, and what V makes of them below."""
     frames = Sampler(_held_out(store)).frames(_COLUMNS, np.random.default_rng(0))
-    decoded = bundle.codec.decode(bundle.codec.encode(frames).mean)
-    real = bundle.codec.newest(frames)
+    decoded = agent.codec.decode(agent.codec.encode(frames).mean)
+    real = agent.codec.newest(frames)
     return {key: film(real[key].numpy(), decoded[key].numpy()) for key in store.spec.image_keys}
 
 
-def real_and_dreamed(bundle: Bundle, store: EpisodeStore) -> dict[str, np.ndarray]:
-    pairs = follow_and_dream(bundle, _held_out(store))
+def real_and_dreamed(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
+    pairs = follow_and_dream(agent, _held_out(store))
     return {key: (film if key in store.spec.image_keys else _traces)(*pair) for key, pair in pairs.items()}
 
 
 @torch.inference_mode()
-def follow_and_dream(bundle: Bundle, episodes: Sequence[Episode]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def follow_and_dream(agent: Agent, episodes: Sequence[Episode]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """A real episode and a dream under the same actions. The dream follows the first steps, then runs free."""
     windows = Sampler(episodes).sample(_COLUMNS, _OBSERVED_STEPS + _DREAMED_STEPS, np.random.default_rng(0))
     row = int(windows.has_next.sum(1).argmax())
     real = {key: values[row, : int(windows.has_next[row].sum()) + 1] for key, values in windows.obs.items()}
-    codes, real = bundle.codec.encode(real).mean, bundle.codec.newest(real)
-    dream = bundle.dream(bundle.dynamics.start(codes[:1]))
+    codes, real = agent.codec.encode(real).mean, agent.codec.newest(real)
+    dream = agent.dream(agent.dynamics.start(codes[:1]))
     state = dream.reset([0])
     dreamed = [codes[:1]]
     for step in range(1, len(codes)):
         action = windows.action[row, step - 1 : step]
         if step <= min(_OBSERVED_STEPS, len(codes) // 4):
-            state = state | bundle.dynamics.observe(state, action, codes[step : step + 1])
+            state = state | agent.dynamics.observe(state, action, codes[step : step + 1])
         else:
             state = dream.step(state, action).state
-        dreamed.append(bundle.dynamics.code(state))
-    decoded = bundle.codec.decode(torch.cat(dreamed))
+        dreamed.append(agent.dynamics.code(state))
+    decoded = agent.codec.decode(torch.cat(dreamed))
     return {key: (real[key].numpy(), decoded[key].numpy()) for key in real}
 
 

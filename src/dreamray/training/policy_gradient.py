@@ -11,11 +11,11 @@ from dreamray.agents.actor_critic import ActorCritic
 from dreamray.agents.config import ActorCriticConfig
 from dreamray.agents.rehearsal import Rehearsal
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
+from dreamray.agents.workers import Payload
 from dreamray.core.devices import moved
 from dreamray.core.optimiser import AdamW
+from dreamray.core.trainer import Metrics
 from dreamray.envs.pool import EnvPool
-from dreamray.training.learner import Metrics
-from dreamray.training.workers import Shipment
 
 _CLIP = 0.2
 _MAX_GRADIENT_NORM = 1.0
@@ -32,7 +32,7 @@ class _Samples(NamedTuple):
     inputs: Tensor
     habits: Tensor
     draws: Tensor
-    log_chance: Tensor
+    log_prob: Tensor
     advantage: Tensor
     target: Tensor  # of the critic, in its units
     weight: Tensor  # the chance of being alive, with a mean of 1
@@ -48,21 +48,21 @@ class PolicyGradientTask:
     rates: list[float]
     seed: int
 
-    def __call__(self, pool: EnvPool, shipment: Shipment) -> Improved:
-        bundle, config, rng = shipment.bundle, self.config, np.random.default_rng(self.seed)
+    def __call__(self, pool: EnvPool, payload: Payload) -> Improved:
+        agent, config, rng = payload.agent, self.config, np.random.default_rng(self.seed)
         with torch.random.fork_rng(devices=[]):
-            network = ActorCritic(bundle, config).to(bundle.device)
+            network = ActorCritic(agent, config).to(agent.device)
         network.load_state_dict(self.weights)
         optimizer = AdamW(network.parameters(), memory=0.99)
         optimizer.load(self.moments)
-        dream = shipment.dream(horizon=min(config.horizon, int(bundle.episode_steps)))
-        rehearsal, steps = Rehearsal(bundle, dream, network, config.rows), 0
+        dream = payload.dream(horizon=min(config.horizon, int(agent.episode_steps)))
+        rehearsal, steps = Rehearsal(agent, dream, network, config.rows), 0
         for rate in self.rates:
             played = rollout(rehearsal, rehearsal, rng.integers(2**62, size=config.rows).tolist(), cuda_graph=False)
             steps += played.steps
             samples = _samples(rehearsal, network, config)
             for _ in range(config.epochs):
-                order = torch.from_numpy(rng.permutation(len(samples.weight))).to(bundle.device)
+                order = torch.from_numpy(rng.permutation(len(samples.weight))).to(agent.device)
                 for chosen in order.chunk(config.minibatches):
                     batch = _Samples(*(part.index_select(0, chosen) for part in samples))
                     terms = _find_gradients(network, batch, config.entropy)
@@ -96,14 +96,14 @@ def _samples(dreamed: Rehearsal, network: ActorCritic, config: ActorCriticConfig
     network.note_returns(returns)
     centre, scale = network.value_units()
     advantage = (advantage - advantage.mean()) / advantage.std(correction=0).clamp(min=1e-6 * scale)
-    log_chance, _ = network.judge(outputs, draws)
-    return _Samples(inputs, habits, draws, log_chance, advantage, (returns - centre) / scale, alive / alive.mean())
+    log_prob, _ = network.judge(outputs, draws)
+    return _Samples(inputs, habits, draws, log_prob, advantage, (returns - centre) / scale, alive / alive.mean())
 
 
 @torch.enable_grad()
 def _find_gradients(network: ActorCritic, batch: _Samples, entropy_weight: float) -> dict[str, Tensor]:
-    log_chance, freedom = network.judge(network.actor(batch.inputs) + batch.habits, batch.draws)
-    ratio = (log_chance - batch.log_chance).clamp(max=5).exp()
+    log_prob, freedom = network.judge(network.actor(batch.inputs) + batch.habits, batch.draws)
+    ratio = (log_prob - batch.log_prob).clamp(max=5).exp()
     gain = torch.minimum(ratio * batch.advantage, ratio.clamp(1 - _CLIP, 1 + _CLIP) * batch.advantage)
     error = (network.critic(batch.inputs).squeeze(1) - batch.target).square()
     ((error - gain - entropy_weight * freedom) * batch.weight).mean().backward()

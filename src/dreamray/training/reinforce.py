@@ -7,12 +7,12 @@ from torch import Tensor
 
 from dreamray.agents.actor_critic import ActorCritic
 from dreamray.agents.config import ActorCriticConfig
+from dreamray.agents.workers import Payload, Workers
 from dreamray.core.errors import RunError
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.training.learner import Metrics
+from dreamray.core.trainer import Metrics
 from dreamray.training.policy_gradient import PolicyGradientTask
-from dreamray.training.workers import Shipment, Workers
 
 _ITERATIONS_A_TASK = 5
 
@@ -24,21 +24,21 @@ class Reinforcement:
     bundle's controller; with none, both are new.
     """
 
-    def __init__(self, shipment: Shipment, carried: dict[str, Tensor], workers: Workers, seed: int) -> None:
-        bundle = shipment.bundle
-        assert isinstance(bundle.blueprint.controller, ActorCriticConfig)
-        self._config, self._controller = bundle.blueprint.controller, bundle.controller
+    def __init__(self, payload: Payload, carried: dict[str, Tensor], workers: Workers, seed: int) -> None:
+        agent = payload.agent
+        assert isinstance(agent.config.controller, ActorCriticConfig)
+        self._config, self._controller = agent.config.controller, agent.controller
         self._workers, self._seed = workers, seed
         self.total = self._config.later_iterations if carried else self._config.iterations
         self.done = self.steps = 0
         with seeded(seed):
-            self._network = ActorCritic(bundle, self._config)
+            self._network = ActorCritic(agent, self._config)
         if carried:
             self._network.load_state_dict(carried, strict=False)
             for ours, kept in zip(self._network.actor_layers(), self._controller.unflatten(), strict=True):
                 torch._foreach_copy_(ours, kept)
         self._moments: list[dict[str, Tensor]] = [{}] * self._config.learners
-        workers.broadcast(shipment)
+        workers.broadcast(payload)
 
     @property
     def finished(self) -> bool:

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamray.agents.bundle import Bundle
+from dreamray.agents.agent import Agent
+from dreamray.agents.workers import Workers
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import Gaussian
 from dreamray.data.endings import LEAST_REPEATS
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
-from dreamray.models.codecs.supervised import Supervised
+from dreamray.models.encoders.supervised import Supervised
+from dreamray.models.encoders.supervision import Supervision
 from dreamray.models.joint import Joint
 from dreamray.training.fit import ModelFit
 from dreamray.training.state_table import StateTable
-from dreamray.training.supervision import Supervision
-from dreamray.training.workers import Workers
 
 _CALIBRATION_FRAMES = 2048
 _CALIBRATION_STEPS = 8192
@@ -29,7 +29,7 @@ _LATER_RATE = 0.5
 
 
 def codec_fit(
-    bundle: Bundle,
+    agent: Agent,
     store: EpisodeStore,
     workers: Workers,
     first_round: bool,
@@ -37,7 +37,7 @@ def codec_fit(
     supervision: Supervision | None = None,
 ) -> ModelFit | None:
     """None if there is nothing to learn. Scales are fixed in the first round, since M is built on them."""
-    codec, config = bundle.codec, bundle.blueprint.codec
+    codec, config = agent.codec, agent.config.codec
     if first_round:
         pooled = [*store, *(supervision.other_episodes if supervision else ())]
         codec.calibrate(Sampler(pooled).frames(_CALIBRATION_FRAMES, np.random.default_rng(seed)))
@@ -49,7 +49,7 @@ def codec_fit(
 
     return ModelFit(
         name="codec",
-        bundle=bundle,
+        agent=agent,
         workers=workers,
         draw=draw,
         store=store,
@@ -63,17 +63,17 @@ def codec_fit(
     )
 
 
-def prepare_dynamics(bundle: Bundle, codes: EpisodeStore, first_round: bool, seed: int) -> None:
+def prepare_dynamics(agent: Agent, codes: EpisodeStore, first_round: bool, seed: int) -> None:
     """Set M's units in the first round, and in each where dreams start, how long they last and their bounds."""
     if first_round:
         batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
-        noise = bundle.blueprint.dynamics.code_noise
-        bundle.dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), noise), batch)
-    _fit_dream_to_data(bundle, codes)
+        noise = agent.config.dynamics.code_noise
+        agent.dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), noise), batch)
+    _fit_dream_to_data(agent, codes)
 
 
 def dynamics_fit(
-    bundle: Bundle,
+    agent: Agent,
     store: EpisodeStore,
     workers: Workers,
     first_round: bool,
@@ -81,10 +81,10 @@ def dynamics_fit(
     supervision: Supervision | None = None,
 ) -> ModelFit:
     """The store holds V's codes, or with `dynamics.joint` the observations."""
-    dynamics, config = bundle.dynamics, bundle.blueprint.dynamics
+    dynamics, config = agent.dynamics, agent.config.dynamics
     table = StateTable(store, dynamics.guess_size) if dynamics.guess_size else None
     # A first stack repeats one frame, and so claims that nothing moves. With no memory, M would believe it.
-    earliest = bundle.blueprint.codec.frames - 1 if config.kind == "e2c" else 0
+    earliest = agent.config.codec.frames - 1 if config.kind == "e2c" else 0
 
     def draw(sampler: Sampler, held_out: bool, rng: np.random.Generator) -> tuple[Any, ...]:
         batch = sampler.sample(config.batch, config.window, rng, earliest)
@@ -96,7 +96,7 @@ def dynamics_fit(
 
     return ModelFit(
         name="dynamics",
-        bundle=bundle,
+        agent=agent,
         workers=workers,
         draw=draw,
         store=store,
@@ -111,12 +111,12 @@ def dynamics_fit(
     )
 
 
-def _supervised(outputs: dict[str, int], bundle: Bundle) -> Supervised:
-    return Supervised(bundle.codec, bundle.blueprint.codec.losses, outputs)
+def _supervised(outputs: dict[str, int], agent: Agent) -> Supervised:
+    return Supervised(agent.codec, agent.config.codec.losses, outputs)
 
 
-def _joint(outputs: dict[str, int], bundle: Bundle) -> Joint:
-    return Joint(_supervised(outputs, bundle), bundle.dynamics)
+def _joint(outputs: dict[str, int], agent: Agent) -> Joint:
+    return Joint(_supervised(outputs, agent), agent.dynamics)
 
 
 def _draw_codes(batch: Batch, rng: np.random.Generator, noise: float) -> Tensor:
@@ -130,7 +130,7 @@ def _range(seen: list[Any]) -> Tensor:
     return torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0))
 
 
-def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
+def _fit_dream_to_data(agent: Agent, codes: EpisodeStore) -> None:
     code_ranges, rewards, last_rewards = [], [], []
     for episode in codes:
         means = episode.obs["mean"][: episode.known_frames]
@@ -139,14 +139,14 @@ def _fit_dream_to_data(bundle: Bundle, codes: EpisodeStore) -> None:
         rewards += [ordinary.min(), ordinary.max()] if len(ordinary) else []
         last_rewards += list(last)
     reward_range = torch.stack([_range(rewards or last_rewards), _range(last_rewards or rewards)], dim=1)
-    bundle.dynamics.confine(_range(code_ranges), reward_range)
+    agent.dynamics.confine(_range(code_ranges), reward_range)
     longest, terminated = max(map(len, codes)), [len(episode) for episode in codes if episode.ending == "terminated"]
     lengths_are_fixed = not terminated or (min(terminated) == longest and len(terminated) >= LEAST_REPEATS)
-    bundle.dynamics.note_endings(bool(terminated), lengths_are_fixed)
+    agent.dynamics.note_endings(bool(terminated), lengths_are_fixed)
     newest = codes.episodes[-_FIRST_CODES:]
-    bundle.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
-    env = bundle.blueprint.env
+    agent.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
+    env = agent.config.env
     # An env may keep a time limit of its own without declaring it.
     declared = -(-env.step_limit // env.action_repeat)
     is_limit = env.id and any(len(episode) == longest and episode.ending == "truncated" for episode in codes)
-    bundle.episode_steps.fill_(min(longest, declared) if is_limit else declared)
+    agent.episode_steps.fill_(min(longest, declared) if is_limit else declared)

@@ -1,0 +1,104 @@
+"""Tasks that play whole episodes, in the real env or in the dream."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamray.agents.agent import Agent
+from dreamray.agents.policies import Exploring, Perceiving, Population, controller_policy
+from dreamray.agents.rollout import rollout
+from dreamray.agents.workers import Payload, Task, Workers
+from dreamray.core.episode import Episode, Outcome
+from dreamray.core.protocols import Policy
+from dreamray.envs.dream import LockstepDream
+from dreamray.envs.long_dream import for_scoring
+from dreamray.envs.pool import EnvPool
+from dreamray.envs.real import WHOLE, Bounds, RealWorld
+
+_DREAMS_AT_ONCE = 1024
+
+
+class Played(NamedTuple):
+    returns: np.ndarray  # one an episode
+    steps: int  # raw steps if real
+    outcomes: Sequence[Outcome] = ()
+    episodes: Sequence[Episode] = ()
+
+
+@dataclass(frozen=True)
+class RealTask:
+    """One episode a seed. With `weights` `[P, D]`, each candidate plays an equal run of the seeds."""
+
+    seeds: Sequence[int]
+    weights: np.ndarray | None = None
+    allowance: int | None = None
+    random_share: float = 0.0
+    record: bool = False
+    bounds: Bounds = WHOLE
+
+    def __call__(self, pool: EnvPool, payload: Payload) -> Played:
+        return pool.retrying(lambda: self._play(pool, payload))
+
+    def _play(self, pool: EnvPool, payload: Payload) -> Played:
+        spec = payload.agent.config.spec
+        agent = Perceiving(payload.agent, None if self.weights is None else torch.tensor(self.weights))
+        policy: Policy = agent
+        if self.random_share:
+            policy = Exploring(spec.action, agent if self.random_share < 1 else None, self.random_share)
+        world = RealWorld(pool, spec, self.allowance, self.record, self.bounds, payload.agent.plans)
+        rollout(world, policy, self.seeds)
+        outcomes = world.outcomes()
+        returns = np.array([outcome.total_reward for outcome in outcomes])
+        return Played(returns, world.real_steps, outcomes, world.episodes())
+
+
+@dataclass(frozen=True)
+class DreamTask:
+    """As `RealTask`, in dreams of `horizon` steps from the shipment's start states."""
+
+    seeds: Sequence[int]
+    weights: np.ndarray
+    horizon: int
+
+    def __call__(self, pool: EnvPool, payload: Payload) -> Played:
+        agent = payload.agent
+        dream = payload.dream(horizon=self.horizon)
+        # A CUDA graph replays one step, so its noise must be drawn within it.
+        world = dream if agent.device.type == "cuda" else LockstepDream(dream)
+        returns, steps = rollout(world, Population(agent, torch.tensor(self.weights)), self.seeds)
+        return Played(returns.numpy().astype(np.float64), steps)
+
+
+def dream_returns(agent: Agent, seeds: Sequence[int], weights: Tensor | None = None, **changes: Any) -> np.ndarray:
+    """Of whole episodes in this process, with no penalty."""
+    policy = controller_policy(agent, None if weights is None else weights.unsqueeze(0))
+    parts = [seeds[first : first + _DREAMS_AT_ONCE] for first in range(0, len(seeds), _DREAMS_AT_ONCE)]
+    dream = for_scoring(agent.dream(**changes))
+    return torch.cat([rollout(dream, policy, part).returns for part in parts]).double().numpy()
+
+
+TaskMaker = Callable[[Sequence[int], np.ndarray], Task[Played]]
+
+
+def score_population(
+    workers: Workers, make_task: TaskMaker, rows: int, candidates: np.ndarray, seeds: list[int]
+) -> Played:
+    """Every candidate on every seed, in tasks of at most `rows` episodes. Returns are `[candidates, seeds]`."""
+    width = min(len(seeds), rows)
+    tiles = [
+        (slice(top, top + rows // width), slice(left, left + width))
+        for top in range(0, len(candidates), rows // width)
+        for left in range(0, len(seeds), width)
+    ]
+    tasks = [make_task(seeds[across] * len(candidates[down]), candidates[down]) for down, across in tiles]
+    returns, steps = np.empty((len(candidates), len(seeds))), 0
+    episodes: list[Episode] = []
+    for tile, played in zip(tiles, workers.map(tasks), strict=True):
+        returns[tile] = played.returns.reshape(returns[tile].shape)
+        steps += played.steps
+        episodes += played.episodes
+    return Played(returns, steps, episodes=episodes)

@@ -1,0 +1,1 @@
+"""The root config, its loading, its defaults and the presets."""

@@ -1,1 +1,0 @@
-"""M: what follows from a code and an action."""

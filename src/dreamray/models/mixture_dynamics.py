@@ -1,0 +1,196 @@
+"""Dynamics models that predict, from a memory of the past, a mixture over the next code."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dreamray.core.episode import Batch
+from dreamray.core.layout import Layout, gumbel
+from dreamray.core.protocols import State, Step
+from dreamray.models.base import DynamicsModel, mean_where
+from dreamray.models.config import MixtureDynamicsConfig, Precision
+from dreamray.models.foresight import Foresight
+from dreamray.models.mixture import Mixture
+from dreamray.models.products import Product, make_product
+
+# Lets a choice's wish to stay as it is grow to a logit of ten within a first fit.
+_INERTIA_GAIN = 4.0
+
+# From a state and an action to the next state's memory, which is all of it but z.
+Remember = Callable[[State, Tensor], State]
+# From a weight, a bias and the bounds of the inputs.
+Pack = Callable[[Tensor, Tensor, Tensor], Product]
+
+
+class _Products(NamedTuple):
+    remember: Remember
+    head: Product | None
+    mixture: Product
+    outcome: Product
+
+
+class MixtureDynamics(DynamicsModel):
+    """The state is the code `z` with a subclass's memory, whose output `h` lies in [-1, 1].
+
+    The choices in z are drawn from softmaxes, and the change in its continuous part from the mixture. A subclass
+    needs only `build_memory` and `remember`; the built-in ones run whole windows at once instead. Single steps use
+    the same weights, packed on first use and dropped whenever the model is trained or loaded.
+    """
+
+    config: MixtureDynamicsConfig
+
+    def __init__(self, code: Layout, action_size: int, config: MixtureDynamicsConfig) -> None:
+        super().__init__(code, action_size, config)
+        code_size, inputs = code.size, code.size + action_size
+        self.mixture = Mixture(code.continuous, config.mixtures, config.joint_mixture and bool(code.continuous))
+        self.noise_size = code.one_hot_size + self.mixture.noise_size
+        self.build_memory(code_size, action_size)
+        # One layer feeds both outputs: the mixture gets `head` of its units, and the outcome the rest.
+        self._head_units = [config.head, (config.head + 1) // 2]
+        self.head = nn.Linear(inputs + config.hidden, sum(self._head_units)) if config.head else None
+        outputs = code.one_hot_size + self.mixture.output_size
+        self.mixture_output = nn.Linear(self._head_units[0] or config.hidden, outputs)
+        self.inertia = nn.Parameter(torch.zeros(code.one_hot_size)) if code.choices else None
+        self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 3)
+        nn.init.constant_(self.outcome_output.bias[1:2], -4.0)  # endings are rare
+        reach = min(config.foresight_steps, config.window // 2)
+        has_foresight = config.foresight_weight and config.hidden and reach >= 2
+        self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
+        self.feature_size = self.features(self.start(torch.zeros(1, code_size))).shape[1]
+        self._packed: dict[Precision, _Products] = {}
+        self.register_load_state_dict_post_hook(lambda module, _: module._packed.clear())
+
+    def train(self, mode: bool = True) -> Self:
+        self._packed.clear()
+        return super().train(mode)
+
+    def confine(self, code_range: Tensor, reward_range: Tensor) -> None:
+        super().confine(code_range, reward_range)
+        self._packed.clear()
+
+    def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
+        valid = batch.valid
+        current = codes[:, :-1]
+        if self.training and self.config.jitter:
+            current = current + torch.randn_like(current) * (self.config.jitter * self.change_scale)
+        inputs = torch.cat([current, batch.action], dim=2)
+        memory, own_terms = self._remember_all(current, codes, batch, guesses)
+        for_mixture = for_outcome = memory[valid]
+        if self.head is not None:
+            units = functional.relu6(self.head(torch.cat([inputs[valid], for_mixture], dim=1)))
+            for_mixture, for_outcome = units.split(self._head_units, dim=1)
+        has_next, terminated = batch.has_next[valid], batch.terminated[valid]
+        logits, mixture = self.layout.split(self.mixture_output(for_mixture))
+        (chosen, before), (following, after) = self.layout.split(current), self.layout.split(codes[:, 1:])
+        terms = {}
+        if self.layout.continuous:
+            change = (after - before)[valid] / self.layout.split(self.change_scale)[1]
+            terms["code"] = mean_where(self.mixture.negative_log_likelihood(mixture, change), has_next)
+        if self.layout.choices:
+            log_probs = self.layout.log_probs(self._with_inertia(logits.float(), chosen[valid]))
+            # Of steps that go on: a dream that has survived must not find itself in the pit that it did not fall into.
+            terms["choices"] = mean_where(-(log_probs * following[valid].T).sum(0), has_next & ~terminated)
+        rewards = self.outcome_output(for_outcome)[:, ::2]
+        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
+        terms |= self._outcome_terms(rewards, end, batch)
+        if self.foresight is not None:
+            terms["foresight"] = self.config.foresight_weight * self.foresight.loss(memory, batch)
+        if self.habit is not None:
+            terms |= self._habit_terms({"z": current, "h": functional.pad(memory, (0, 0, 1, -1))}, batch)
+        return terms | own_terms
+
+    def build_memory(self, code_size: int, action_size: int) -> None:
+        """Make the memory's layers."""
+        raise NotImplementedError
+
+    def remember(self, state: State, action: Tensor) -> State:
+        """The next state without its `z`: `h`, and whatever else `start` holds."""
+        raise NotImplementedError
+
+    def start(self, code: Tensor) -> State:
+        return {"z": code, "h": code.new_zeros(code.shape[0], self.config.hidden)}
+
+    def observe(self, state: State, action: Tensor, next_code: Tensor) -> State:
+        return {**self._products("fp32").remember(state, action), "z": next_code}
+
+    def shape_noise(self, uniform: Tensor) -> Tensor:
+        for_choices, for_mixture = self.layout.split(uniform)
+        return torch.cat([gumbel(for_choices), self.mixture.shape_noise(for_mixture)], dim=1)
+
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
+        products = self._products(self.precision)
+        memory = products.remember(state, action)
+        h = memory["h"]
+        if products.head is None:
+            for_mixture = for_outcome = h
+        else:
+            units = products.head(torch.cat([state["z"], action, h], dim=1)).clamp_(0, 6)
+            for_mixture, for_outcome = units.split(self._head_units, dim=1)
+        outcome = products.outcome(for_outcome)
+        unconfined = self._draw_code(state["z"], products.mixture(for_mixture), noise, temperature)
+        return self._confined_step(memory, unconfined, outcome[:, ::2], outcome[:, 1], end_noise)
+
+    def features(self, state: State) -> Tensor:
+        return torch.cat([state[key] for key in self.config.features if key in state], dim=1)
+
+    def _with_inertia(self, logits: Tensor, chosen: Tensor) -> Tensor:
+        assert self.inertia is not None
+        return torch.addcmul(logits, chosen, self.inertia, value=_INERTIA_GAIN)
+
+    def _draw_code(self, z: Tensor, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
+        if not self.layout.choices:
+            return torch.addcmul(z, self.mixture.sample(output, noise, temperature), self.change_scale)
+        (chosen, numbers), (logits, output), (rng_key, noise) = map(self.layout.split, (z, output, noise))
+        if self.layout.continuous:
+            change = self.mixture.sample(output, noise, temperature)
+            numbers = torch.addcmul(numbers, change, self.layout.split(self.change_scale)[1])
+        return self.layout.choose(self._with_inertia(logits, chosen).detach().add_(rng_key, alpha=temperature), numbers)
+
+    def _remember_all(
+        self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`h` after each step of a window, `[B, T, hidden]`, and any loss terms of the memory's own."""
+        state, outputs = self.start(current[:, 0]), []
+        for code, action in zip(current.unbind(1), batch.action.unbind(1), strict=True):
+            state = self.remember(state | {"z": code}, action)
+            outputs.append(state["h"])
+        return torch.stack(outputs, dim=1), {}
+
+    def _pack_memory(self, pack: Pack, input_range: Tensor) -> Remember:
+        """`input_range` bounds z, the action and `h`, side by side."""
+        return torch.no_grad()(self.remember)
+
+    def _products(self, precision: Precision) -> _Products:
+        if precision not in self._packed:
+            self._packed[precision] = self._pack(precision)
+        return self._packed[precision]
+
+    @torch.no_grad()
+    def _pack(self, precision: Precision) -> _Products:
+        tensor = self.code_range.new_tensor  # on the model's device
+        unit_range = tensor([[-1.0], [1.0]])
+        input_range = torch.cat([self.code_range, unit_range.expand(2, self.action_size + self.config.hidden)], dim=1)
+        output_range = unit_range if self.head is None else tensor([[0.0], [6.0]])
+
+        def pack(weight: Tensor, bias: Tensor, bounds: Tensor, precision: Precision = precision) -> Product:
+            low, high = bounds.expand(2, weight.shape[1])
+            return make_product(weight, bias, low, high, precision)
+
+        outcome_scale = torch.stack([self.reward_scale[0], tensor(1.0), self.reward_scale[1]])
+        outcome_shift = torch.stack([self.reward_centre[0], tensor(0.0), self.reward_centre[1]])
+        return _Products(
+            remember=self._pack_memory(pack, input_range),
+            head=None if self.head is None else pack(self.head.weight, self.head.bias, input_range),
+            mixture=pack(self.mixture_output.weight, self.mixture_output.bias, output_range),
+            outcome=pack(
+                self.outcome_output.weight * outcome_scale[:, None],
+                self.outcome_output.bias * outcome_scale + outcome_shift,
+                output_range,
+                "fp32",
+            ),
+        )

@@ -1,1 +1,0 @@
-"""Settings, the run folder and the co-training loop."""

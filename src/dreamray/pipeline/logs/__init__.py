@@ -1,1 +1,0 @@
-"""Logs into an episode store, and a store out to Minari."""

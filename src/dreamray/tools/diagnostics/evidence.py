@@ -1,0 +1,69 @@
+"""The episodes that a bundle is examined on: a bounded sample of those it was fitted on, and of those it never saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dreamray.agents.agent import Agent
+from dreamray.core.episode import Episode
+from dreamray.data.sampler import split_numbers
+from dreamray.data.stacking import stacked
+from dreamray.data.store import EpisodeStore
+from dreamray.training.codes import encode
+
+_MOST_STEPS = 12_000
+_MOST_FRAME_BYTES = 150e6
+_MOST_EPISODE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The same episodes as V sees them, and as its codes."""
+
+    frames: EpisodeStore
+    codes: EpisodeStore
+
+
+@dataclass(frozen=True)
+class Evidence:
+    fitted: Sample
+    held_out: Sample
+    """Every 16th episode, and all played since the fit. If there is none, the fitted ones."""
+    set_aside: Sample | None
+    """Every 16th alone: these differ from the fitted ones by chance only."""
+    fitted_steps: int
+    fitted_episodes: int
+
+    @classmethod
+    def gather(cls, agent: Agent, store: EpisodeStore, fitted_shards: int) -> Evidence:
+        known = sum(map(len, store.shards[:fitted_shards]))
+        training, aside = ([store.episodes[number] for number in side] for side in split_numbers(known))
+        most = min(_MOST_STEPS, int(_MOST_FRAME_BYTES / store.spec.step_bytes))
+
+        def sample(episodes: Sequence[Episode], steps: int) -> Sample:
+            frames = stacked(store.view([_some(episodes, steps)]), agent.codec.frames)
+            return Sample(frames, store.view([[encode(agent, episode) for episode in frames]]))
+
+        fitted = sample(training, most)
+        unseen = [sample(part, most // 2) for part in (aside, store.episodes[known:]) if part]
+        sides = ([getattr(part, side).episodes for part in unseen] for side in ("frames", "codes"))
+        held_out = Sample(*map(store.view, sides)) if unseen else fitted
+        return cls(fitted, held_out, unseen[0] if aside else None, sum(map(len, training)), len(training))
+
+
+def _some(episodes: Sequence[Episode], steps: int) -> list[Episode]:
+    chosen = []
+    for number in np.random.default_rng(0).permutation(len(episodes)).tolist():
+        chosen.append(_beginning(episodes[number]))
+        if (steps := steps - len(chosen[-1])) <= 0:
+            break
+    return chosen
+
+
+def _beginning(episode: Episode) -> Episode:
+    if len(episode) <= (steps := _MOST_EPISODE_STEPS):
+        return episode
+    obs, labels = ({key: v[: steps + 1] for key, v in part.items()} for part in (episode.obs, episode.labels))
+    action, reward = episode.action[:steps], episode.reward[:steps]
+    return replace(episode, obs=obs, labels=labels, action=action, reward=reward, ending="cut", has_last_obs=True)

@@ -1,0 +1,98 @@
+"""`dreamray.report`."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydantic_core
+
+from dreamray.agents.config import ActorCriticConfig
+from dreamray.agents.tasks import dream_returns
+from dreamray.config.stages import USUAL_EPISODES
+from dreamray.core.errors import InputError
+from dreamray.core.files import write_atomically
+from dreamray.core.score import Score
+from dreamray.core.threads import torch_threads
+from dreamray.data.storage import Storage
+from dreamray.tools.diagnostics.ablation import baselines
+from dreamray.tools.diagnostics.trials import with_new_controller
+from dreamray.tools.evaluation import score_agent
+from dreamray.tools.report.figures import Examination
+from dreamray.tools.report.page import PAGE_FILE, run_page
+from dreamray.tools.report.sweep_page import sweep_page
+from dreamray.tools.report.verdict import Stage, judge
+from dreamray.tools.sweeps.table import Sweep
+from dreamray.training.display import Display
+from dreamray.training.folder import RunFolder
+from dreamray.training.pools import WorkerPools
+
+_VERSION = 1
+_MOST_ABLATION_EPISODES = 100
+
+
+@dataclass(frozen=True)
+class Report:
+    """A sweep's has no `weak_stage`."""
+
+    page: Path
+    verdict: str
+    weak_stage: Stage | None = None
+
+
+def report(run: str | os.PathLike[str], *, ablate: bool = False, quiet: bool = True) -> Report:
+    """Write `report.html` and `report.json` into a run folder, or `report.html` into a sweep's.
+
+    `ablate` also trains three controllers, and scores them in the real env.
+    """
+    folder = RunFolder(path := Path(run).expanduser())
+    try:
+        if folder.checkpoint.exists():
+            return _report_run(folder, ablate, Display(quiet))
+        if sweep := path.is_dir() and Sweep.read(storage := Storage.at(str(path.resolve())), str(path)):
+            if ablate:
+                raise InputError(f"--ablate is for one run; give a folder in {path / 'trials'}")
+            write_atomically(path / PAGE_FILE, sweep_page(sweep, storage))
+            return Report(path / PAGE_FILE, str(sweep))
+    except OSError as error:
+        raise InputError(f"cannot write the report in {path} ({error.strerror}); copy the folder elsewhere") from error
+    raise InputError(f"{path} is no folder of a run or of an ended sweep; a report needs their episodes or results")
+
+
+def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
+    with torch_threads(1):
+        examination = Examination(folder)
+        examined = examination.examine()
+        if ablate:
+            examined = examined._replace(
+                figures=dataclasses.replace(examined.figures, ablations=_ablate(examination, display))
+            )
+    verdict = judge(examined.figures, examination.progress.config)
+    content = {"version": _VERSION, "weak_stage": verdict.weak_stage, "verdict": verdict, **vars(examined.figures)}
+    write_atomically(folder.path / "report.json", pydantic_core.to_json(content, indent=1, inf_nan_mode="null"))
+    write_atomically(folder.path / PAGE_FILE, run_page(examined, verdict))
+    mixed = ["The evidence is mixed."] * verdict.is_mixed
+    text = " ".join([verdict.agent, verdict.finding, *mixed, verdict.advice])
+    return Report(folder.path / PAGE_FILE, text, verdict.weak_stage)
+
+
+def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
+    config, scores = examination.progress.config, {}
+    if config.dynamics.habit_weight:
+        raise InputError("--ablate cannot compare fairly, since only the trained M has a habit; leave it out")
+    if config.env.rig:
+        raise InputError("--ablate plays hundreds of real episodes, and this run's env is a rig; leave it out")
+    own = config.controller if isinstance(config.controller, ActorCriticConfig) else ActorCriticConfig()
+    recipe = own.model_copy(update={"iterations": own.iterations + own.later_iterations})
+    episodes = min(config.evaluation.episodes or USUAL_EPISODES, _MOST_ABLATION_EPISODES)
+    with WorkerPools(config) as pools:
+        for name, dynamics in baselines(examination.agent).items():
+            display.say(f"training a controller on {name}")
+            agent = with_new_controller(
+                examination.agent, examination.evidence.fitted.codes, pools.here, recipe, dynamics
+            )
+            if config.is_offline:
+                scores[name] = Score.of(dream_returns(agent, range(episodes)))
+            else:
+                scores[name] = score_agent(agent, pools.here, episodes, 0, display)
+    return scores

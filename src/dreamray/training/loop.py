@@ -1,0 +1,295 @@
+"""Co-training: rounds of collecting, fitting V and M, training C and selecting on real episodes."""
+
+import contextlib
+import math
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dreamray.agents.agent import Agent
+from dreamray.agents.tasks import dream_returns
+from dreamray.agents.workers import Payload
+from dreamray.config.run import RunConfig
+from dreamray.core.errors import InputError, RunError
+from dreamray.core.score import Score
+from dreamray.core.seeds import derive_seed, training_seed
+from dreamray.core.signals import interrupted_by_sigterm
+from dreamray.core.spaces import EnvSpec
+from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.core.threads import torch_threads
+from dreamray.data.offline import OfflineLoader
+from dreamray.data.store import EpisodeStore
+from dreamray.envs.real import WHOLE, Bounds
+from dreamray.training import latent_pictures
+from dreamray.training.budget import Budget
+from dreamray.training.checkpoint import RunState
+from dreamray.training.collector import Collector
+from dreamray.training.controller_stage import ControllerStage
+from dreamray.training.curious import curiosity_for
+from dreamray.training.display import Display
+from dreamray.training.finetune import Finetuning
+from dreamray.training.folder import RunFolder, locked
+from dreamray.training.last_evaluation import evaluate_last, first_seed
+from dreamray.training.model_stages import ModelStages
+from dreamray.training.pools import WorkerPools
+from dreamray.training.records import STAGES, Progress, Result, RoundRecord, StopReason
+from dreamray.training.recovery import recover_steps
+from dreamray.training.stuck import stuck_share
+
+_DREAM_SCORE_EPISODES = 128
+_PLANNED_DREAMS = 8
+_MUCH_STUCK = 0.4
+_UNTUNED = "untuned"
+
+
+@contextlib.contextmanager
+def open_run(
+    path: Path, config: RunConfig, spec: EnvSpec, display: Display, began: float, disposable: bool = False
+) -> Iterator[CoTraining]:
+    """The run in a folder, new or resumed. Its time counts from `began`, on the monotonic clock."""
+    folder = RunFolder(path)
+    try:
+        with interrupted_by_sigterm(), locked(path), torch_threads(config.threads):
+            recover_steps(folder)
+            progress, tensors = folder.resume(config, spec)
+            state = RunState(folder, progress, tensors, display, began)
+            display.say(f"{'resuming' if tensors else 'training'} {config.env.id or config.collect.store} in {path}")
+            if config.budget.real_steps and (episodes := config.evaluation.episodes) and not config.is_offline:
+                display.say(
+                    f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} "
+                    f"episode(s), or up to {episodes * config.env.step_limit:,} more real steps"
+                )
+            try:
+                with contextlib.closing(state), WorkerPools(config, disposable) as pools:
+                    pools.log_steps(state.step_log)
+                    yield CoTraining(state, pools)
+            finally:
+                recover_steps(folder)
+    except OSError as error:
+        cause = f"{error.strerror or error} ({error.filename or path})"
+        raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
+
+
+def _open_stores(progress: Progress) -> dict[str, EpisodeStore]:
+    config = progress.config
+    places = filter(None, [config.collect.store, *(loss.store for loss in config.codec.losses.values())])
+    stores = {place: EpisodeStore.open(place) for place in set(places)}
+    for place, store in stores.items():
+        if progress.store_marks.setdefault(place, store.mark) != store.mark:
+            raise InputError(f"{place} holds other episodes than when this run began; give another --out")
+    return stores
+
+
+class CoTraining:
+    def __init__(self, state: RunState, pools: WorkerPools) -> None:
+        self._state, self._pools = state, pools
+        self.progress, self._config = state.progress, state.progress.config
+        self._agent, self._store = state.agent, state.store
+        self._budget = Budget(state.progress)
+        self._named_stores = _open_stores(self.progress)
+        self._models = ModelStages(state, pools, self._named_stores)
+
+    def run(self, stages: float = math.inf) -> Result | None:
+        """To the end, or to a pause with no result once the run has so many stages behind it."""
+        work = [self._collect, self._models.fit_codec, self._models.fit_dynamics, self._train_controller, self._select]
+        progress = self.progress
+        if _UNTUNED in self._state.carried:  # it was stopped there, and may have been given more rounds since
+            self._finetune()
+        while not (reason := self._reason_to_stop()):
+            if progress.stages_done >= stages:
+                return None
+            self._pools.start()
+            name = STAGES[progress.stage]
+            self._state.begin(name)
+            # A rig must not be driven again by the very actions that ended in its failure.
+            attempt = [progress.recovered_steps] if progress.recovered_steps else []
+            work[progress.stage](derive_seed(self._config.seed, self._round, name, *attempt))
+            progress.stage, progress.recovered_steps = (progress.stage + 1) % len(STAGES), 0
+            self._state.save()
+        return self._finish(reason)
+
+    @property
+    def _round(self) -> int:
+        return self.progress.round
+
+    def _collect(self, seed: int) -> None:
+        config, first = self._config.collect, self._round == 1
+        bounds = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
+        if first and config.store:
+            self._state.display.run(
+                self._state.title("logs"), OfflineLoader(self._named_stores[config.store], self._store)
+            )
+        score = self._play(
+            seed,
+            max(0, (config.steps if first else config.later_steps) - self.progress.recovered_steps),
+            count_steps=True,
+            allowance=self._budget.for_collecting,
+            most=config.most_steps if first else 0,
+            random_share=1.0 if first else config.random_share,
+            bounds=bounds,
+        )
+        if not len(self._store):
+            raise RunError("the env's failures have used up the first round's steps; raise budget.real_steps")
+        if first and score and bounds == WHOLE:
+            self.progress.random_return = score.return_mean
+        if first and (share := stuck_share(self._store)) >= _MUCH_STUCK:
+            self._state.display.say(
+                f"{share:.0%} of the data is stuck: actions change nothing there, and M will learn that; collect from "
+                "more starts with collect.episode_steps and collect.reset_options"
+            )
+
+    def _train_controller(self, seed: int) -> None:
+        state, progress, kind = self._state, self.progress, self._config.controller.kind
+        codes = self._models.encode()
+        stage = ControllerStage(self._agent, self._store, codes, self._pools, self._budget, seed)
+        if self._config.collect.reset_options or kind == "ilqr":
+            stage.look_at_resets(state.display.say)
+        if kind == "ilqr":
+            return self._models.show("planned_path", latent_pictures.planned_paths)
+        # With no env, nothing that curiosity finds could be looked at.
+        curiosity = curiosity_for(self._agent, codes, seed) if self._config.is_guarded else None
+        is_aimless = curiosity is not None and self._config.dream.curiosity == "auto"
+        if is_aimless:
+            state.display.say(f"round {self._round}: the data has no reward signal yet, so C seeks what M is unsure of")
+        # A habit has taken over what the last controller knew. A curious one goes on, since it has found the reward.
+        afresh = self._config.dynamics.habit_weight or progress.restarts
+        if afresh:
+            self._agent.controller.weights.zero_()
+        with stage.open({} if afresh else under_prefix(kind, state.carried), curiosity) as (learner, validation):
+            state.complete(validation)
+        if validation.drifted:
+            state.display.say(f"round {self._round}: the dream's return rose and the real one did not, so C stops here")
+        self._agent.controller.weights.copy_(validation.weights)
+        state.carried |= with_prefix(kind, learner.carried)
+        progress.real_steps += validation.real_steps
+        progress.aimless_rounds += is_aimless
+        if self._config.controller.arena == "dream":
+            progress.dream_steps += learner.steps
+        else:
+            progress.real_steps += learner.steps
+
+    def _select(self, seed: int) -> None:
+        progress, number = self.progress, self._round
+        episodes, share = self._config.evaluation.selection_episodes, self._budget.left_in_round
+        score = self._play(seed, episodes, self._budget.left, enough=None if share is None else max(1, share))
+        dreams = _PLANNED_DREAMS if self._agent.plans else _DREAM_SCORE_EPISODES
+        seeds = [training_seed(seed, "dream", episode) for episode in range(dreams)]
+        dreamed = dream_returns(self._agent, seeds)
+        dream_return, temperature = float(dreamed.mean()), self._agent.temperature
+        # Not against the kept round alone, or a row of slightly worse agents could add up.
+        earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
+        kept = not earlier or (
+            score is not None and all(score.replaces(e, float(dreamed.std(ddof=1))) for e in earlier)
+        )
+        if kept:
+            self._state.folder.result.unlink(missing_ok=True)
+            self._agent.save(self._state.folder.agent)
+            progress.best_round, progress.final_score, progress.lacks_real_score = number, None, False
+        env = self._config.env  # logs may hold longer episodes than it plays
+        progress.longest_episode = min(env.action_repeat * max(map(len, self._store)), env.step_limit)
+        progress.rounds.append(
+            RoundRecord(
+                round=number,
+                selection=score,
+                dream_return=dream_return,
+                temperature=temperature,
+                real_steps=progress.real_steps,
+                fitted_shards=progress.fitted_shards,
+            )
+        )
+        self._state.count_time()
+        progress.round_seconds.append(sum(progress.seconds.values()))
+        returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
+        self._state.logger.scalars("round", number, progress.real_steps, returns)
+        unscored = f"not scored, for want of {'an env' if self._config.is_offline else 'budget'}"
+        self._state.display.say(
+            f"round {number}: real {score or unscored}, dream {dream_return:.5g}, "
+            f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"
+        )
+
+    def _play(self, seed: int, total: int, allowance: int | None, **options: Any) -> Score | None:
+        if self._config.is_offline:
+            return None
+        workers, seed_of = self._pools.collectors, partial(training_seed, seed)
+        workers.broadcast(Payload(self._agent))
+        play = Collector(workers, self._config.env, seed_of, total, allowance=allowance, store=self._store, **options)
+        self._state.complete(play)
+        self.progress.real_steps += play.real_steps
+        return play.score()
+
+    def _best(self) -> RoundRecord:
+        return self.progress.rounds[self.progress.best_round - 1]
+
+    def _reached_target(self) -> bool:
+        best, target = self._best().selection, self._config.target_return
+        if best is None or target is None or best.episodes < self._config.evaluation.selection_episodes:
+            return False
+        return best.return_mean - 2 * best.error >= target
+
+    def _reason_to_stop(self) -> StopReason | None:
+        if not self.progress.rounds:
+            return None
+        if self._reached_target():
+            return "target_return"
+        if len(self.progress.rounds) >= self._config.rounds:
+            return "rounds"
+        aimed = self.progress.rounds[self.progress.aimless_rounds :]
+        returns = [record.selection.return_mean for record in aimed if record.selection]
+        if returns and len(returns) - 1 - returns.index(max(returns)) >= (self._config.patience or math.inf):
+            return "patience"
+        left = self._budget.left
+        # A round that could not score its agent could not keep it.
+        if self.progress.stage == 0 and left is not None and left <= self.progress.longest_episode:
+            return "budget.real_steps"
+        return None
+
+    def _finetune(self) -> None:
+        state, progress, config = self._state, self.progress, self._config.finetune
+        if state.resumes_a_learner and _UNTUNED not in state.carried:
+            raise InputError(f"round {self._round} is under way, and must end before fine-tuning; let the run go on")
+        state.begin("finetune")
+        agent = Agent.load(state.folder.agent)
+        # Kept apart, since a kill may come between saving the tuned agent and noting that.
+        agent.controller.weights.copy_(state.carried.setdefault(_UNTUNED, agent.controller.weights.clone()))
+        state.save()
+        seed = derive_seed(self._config.seed, progress.best_round, "finetune")
+        tuning = Finetuning(agent, config, self._pools.collectors, self._budget.for_finetuning, seed)
+        state.complete(tuning)
+        agent.controller.weights.copy_(tuning.weights)
+        agent.save(state.folder.agent)
+        state.display.say(
+            f"fine-tuning took {tuning.done:,} real steps, and {'is' if tuning.improved else 'is not'} kept"
+        )
+        progress.real_steps += tuning.done
+        progress.finetuned_round, progress.finetuning_helped = progress.best_round, tuning.improved
+        progress.final_score = None
+        del state.carried[_UNTUNED]
+        state.save()
+
+    def _finish(self, reason: StopReason) -> Result:
+        state, progress = self._state, self.progress
+        if self._config.finetune.steps and progress.finetuned_round != progress.best_round:
+            self._finetune()
+        score = evaluate_last(state, self._pools)
+        seconds = {**progress.seconds, "total": sum(progress.seconds.values())}
+        result = Result(
+            **score.model_dump(),
+            scored_in="dream" if self._config.is_offline or progress.lacks_real_score else "real",
+            evaluation_seed=first_seed(progress),
+            evaluation_steps=progress.evaluation_steps,
+            reused_episodes=progress.reused_episodes,
+            dream_return=self._best().dream_return,
+            random_return=progress.random_return,
+            real_steps=progress.real_steps,
+            dream_steps=progress.dream_steps,
+            best_round=progress.best_round,
+            finetuned=progress.is_finetuned,
+            stopped_by=reason,
+            seconds={name: round(value, 2) for name, value in seconds.items()},
+            rounds=progress.rounds,
+        )
+        state.folder.write_result(result)
+        shutil.rmtree(state.folder.code_cache, ignore_errors=True)
+        return result

@@ -1,0 +1,102 @@
+"""What a run writes down about itself."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dreamray.agents.agent import AgentSpec
+from dreamray.config.run import RunConfig
+from dreamray.core.score import Score
+from dreamray.core.settings import Settings
+from dreamray.core.spaces import EnvSpec
+
+STAGES = ("collect", "codec", "dynamics", "controller", "select")
+StopReason = Literal["target_return", "budget.real_steps", "rounds", "patience"]
+
+
+def agent_spec_of(config: RunConfig, spec: EnvSpec) -> AgentSpec:
+    return AgentSpec(spec=spec, **{name: getattr(config, name) for name in AgentSpec.model_fields.keys() - {"spec"}})
+
+
+class RoundRecord(Settings):
+    """One finished round. Its score is from the selection episodes, and None if the budget allowed none."""
+
+    round: int
+    selection: Score | None
+    dream_return: float
+    temperature: float
+    real_steps: int
+    fitted_shards: int  # those that its V and M have seen
+
+
+class Result(Score):
+    """`result.json`. But for its `reused_episodes`, the return is from seeds that nothing was trained or chosen on."""
+
+    version: Literal[1] = 1
+    scored_in: Literal["real", "dream"] = "real"
+    evaluation_seed: int
+    evaluation_steps: int = 0
+    reused_episodes: int = 0
+    dream_return: float
+    random_return: float | None
+    real_steps: int
+    dream_steps: int
+    best_round: int
+    finetuned: bool = False
+    stopped_by: StopReason
+    seconds: dict[str, float]
+    rounds: list[RoundRecord]
+
+
+class Progress(BaseModel):
+    """A checkpoint's header: where the run stands. Counts cover finished stages only."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants")
+
+    config: RunConfig
+    spec: EnvSpec
+    rounds: list[RoundRecord] = Field(default_factory=list)
+    stage: int = 0
+    shards: int = 0
+    fitted_shards: int = 0  # those that M has seen, since checks add more while C trains
+    metrics_bytes: int = 0
+    real_steps: int = 0
+    dream_steps: int = 0
+    longest_episode: int = 0  # in raw steps, over finished rounds
+    counts: dict[str, int] = Field(default_factory=dict)
+    seconds: dict[str, float] = Field(default_factory=dict)
+    round_seconds: list[float] = Field(default_factory=list)  # from the start to the end of each round
+    random_return: float | None = None
+    best_round: int = 0
+    aimless_rounds: int = 0  # the first ones, whose data had no reward signal
+    finetuned_round: int = 0
+    finetuning_helped: bool = False
+    final_score: Score | None = None
+    evaluation_steps: int = 0
+    reused_episodes: int = 0  # of the final score, which also chose the agent
+    lacks_real_score: bool = False  # the budget allowed the kept agent no whole episode
+    step_logs: int = 0  # that a rig has filled, which is the number of the next
+    recovered_steps: int = 0  # from them, in the stage under way
+    store_marks: dict[str, int] = Field(default_factory=dict)  # of the stores that the config names
+
+    @property
+    def agent_spec(self) -> AgentSpec:
+        return agent_spec_of(self.config, self.spec)
+
+    @property
+    def round(self) -> int:
+        """The round under way, from 1."""
+        return len(self.rounds) + 1
+
+    @property
+    def restarts(self) -> bool:
+        """M and C get new weights in this round."""
+        return self.config.dynamics.restarts_in(self.round)
+
+    @property
+    def is_finetuned(self) -> bool:
+        return self.finetuning_helped and self.finetuned_round == self.best_round
+
+    @property
+    def stages_done(self) -> int:
+        return len(self.rounds) * len(STAGES) + self.stage

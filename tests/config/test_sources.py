@@ -1,0 +1,100 @@
+import pytest
+
+from dreamray import InputError
+from dreamray.config.resolve import resolve
+from dreamray.config.run import RunConfig
+from dreamray.config.sources import parse_overrides, read_settings, read_source
+
+from helpers import toy
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e5", 1e5),
+        ("10_000", 10_000),
+        ("False", False),
+        ("cma", "cma"),
+        ("'7'", "7"),
+        ("[1, 2]", [1, 2]),
+        ("a=b", "a=b"),
+    ],
+)
+def test_values_are_read_as_typed(text, value):
+    assert parse_overrides([f"env.kwargs.x={text}"]) == {"env": {"kwargs": {"x": value}}}
+
+
+def test_choices_ignore_letter_case_and_names_do_not():
+    config = RunConfig.parse(parse_overrides(["env.id=CartPole-v1", "controller.kind=CMA", "dream.precision=FP32"]))
+    assert (config.env.id, config.controller.kind, config.dream.precision) == ("CartPole-v1", "cma", "fp32")
+
+
+def test_a_config_saved_on_windows_finds_the_env_beside_it(tmp_path):
+    (tmp_path / "job.TOML").write_bytes(b'\xef\xbb\xbf[env]\r\nid = "robot.py:make"\r\n')
+    assert read_source(str(tmp_path / "job.TOML")) == ("job", {"env": {"id": f"{tmp_path / 'robot.py'}:make"}})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed = ", "line 1|end of document"),
+        ("#" * 2_000_000, "limit"),
+        ("x = " + "[" * 5000, "nests"),
+        ("a" + ".a" * 50 + "=1", "nest"),
+    ],
+    ids=["syntax", "size", "arrays", "tables"],
+)
+def test_a_bad_config_file_is_refused(tmp_path, content, message):
+    (tmp_path / "job.toml").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_source(str(tmp_path / "job.toml"))
+
+
+def test_defaults_follow_the_env_and_yield_to_the_user():
+    vectors, _ = resolve({"env": {"id": "CartPole-v1"}})
+    images, _ = resolve({"env": {"id": toy("Beacon")}, "dynamics": {"head": 7}})
+    assert (vectors.target_return, vectors.env.max_steps) == (475, 500)
+    assert images.dynamics.hidden > vectors.dynamics.hidden and images.dynamics.head == 7
+
+
+def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
+    (tmp_path / "job.toml").write_text("env.id = 'CartPole-v1'\ncontroller = { hidden = 3, arena = 'real', steps = 9 }")
+    settings = read_settings(str(tmp_path / "job.toml"), ["controller.kind=RLlib"], {})[1]
+    assert RunConfig.parse(settings).controller.model_dump(exclude_defaults=True) == {"arena": "real", "steps": 9}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
+        ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
+        ("dynamics.hidden=0 dynamics.head=0", "^dynamics: hidden and head cannot both be 0"),
+        ("controller.kind=ppo", "choose from actor_critic, cma, rllib"),
+        ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
+        ("controller=3", "group of settings"),
+        ("gpus=1.5", "whole number"),
+    ],
+)
+def test_a_key_that_does_not_fit_its_kind_is_named(words, message):
+    with pytest.raises(InputError, match=message):
+        RunConfig.parse(read_settings("cartpole", words.split(), {})[1])
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "key", "value"),
+    [
+        ([], "actor_critic", "iterations", 50),
+        (["controller.kind=cma"], "cma", "generations", 80),
+        (["controller.population=8"], "cma", "generations", 80),
+        (["controller.arena=real"], "cma", "hidden", 12),
+        (["controller.kind=cma", "controller.generations=2"], "cma", "generations", 2),
+        (["controller.cma.generations=2"], "actor_critic", "iterations", 50),
+    ],
+)
+def test_a_kinds_own_table_applies_under_that_kind_alone(words, kind, key, value):
+    controller = RunConfig.parse(read_settings("pendulum", words, {})[1]).controller
+    assert (controller.kind, getattr(controller, key)) == (kind, value)
+
+
+def test_the_automatic_temperature_is_read_in_any_case():
+    assert RunConfig.parse(read_settings("pendulum", ["dream.temperature=Auto"], {})[1]).dream.temperature == "auto"
