@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.agents.rollout import rollout
 from dreamray.core.episode import Batch
 from dreamray.data.sampler import Sampler
@@ -28,7 +28,7 @@ def common_windows(runs: list[Path]) -> Batch:
     same = takewhile(
         lambda each: all(np.array_equal(each[0].action, e.action) for e in each), zip(*stores, strict=False)
     )
-    _, held_out = Sampler.split([each[0] for each in same])
+    _, held_out = Sampler([each[0] for each in same]).split()
     return held_out.sample(WINDOWS, FOLLOWED + max(HORIZONS), np.random.default_rng(0))
 
 
@@ -54,7 +54,10 @@ def dream_speed(agent: Agent) -> int:
     rates, dream = [], agent.dream(horizon=40)
     for _ in range(4):
         began = time.process_time()
-        rates.append(rollout(dream, Population(agent), range(512)).steps / (time.process_time() - began))
+        rates.append(
+            rollout(dream, Population(agent.controller, agent.dynamics), range(512)).steps
+            / (time.process_time() - began)
+        )
     return round(np.median(rates[1:]))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.agents.rollout import rollout
 from dreamray.models.config import Precision
 
@@ -20,7 +20,9 @@ HORIZON = 200
 
 def fitness(agent: Agent, weights: torch.Tensor, precision: Precision, seeds: range) -> np.ndarray:
     agent.dynamics.precision = precision
-    returns = rollout(agent.dream(horizon=HORIZON), Population(agent, weights), list(seeds) * len(weights)).returns
+    returns = rollout(
+        agent.dream(horizon=HORIZON), Population(agent.controller, agent.dynamics, weights), list(seeds) * len(weights)
+    ).returns
     return returns.view(len(weights), -1).mean(1).numpy()
 
 

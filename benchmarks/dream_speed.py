@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, distributions
 
 from dreamray.agents.agent import Agent, AgentSpec
+from dreamray.agents.cma import CmaConfig
 from dreamray.agents.tasks import DreamTask, score_population
 from dreamray.agents.workers import InProcessWorkers, Payload
-from dreamray.config.sources import special_defaults
 from dreamray.core.spaces import BoxSpec, EnvSpec
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
@@ -36,8 +36,15 @@ def make_bundle(code_size: int, hidden: int) -> Agent:
         "spec": EnvSpec(observation=screen, action=action, shapes={"obs": (64, 64, 3)}),
         "env": {"id": "none"},
         "codec": {"code_size": code_size},
-        "dynamics": {"hidden": hidden, "head": 0, "mixtures": 5, "joint_mixture": False, "features": "zh"},
-        "controller": special_defaults()["images"]["controller"]["cma"] | {"kind": "cma"},
+        "dynamics": {
+            "kind": "mdn_rnn",
+            "hidden": hidden,
+            "head": 0,
+            "mixtures": 5,
+            "joint_mixture": False,
+            "features": "zh",
+        },
+        "controller": CmaConfig.DEFAULTS["images"]["controller"] | {"kind": "cma"},
         "dream": {"temperature": TEMPERATURE},
     }
     agent = Agent(AgentSpec.model_validate(agent_spec))

@@ -20,8 +20,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CRANE = f"{HERE / 'crane.py'}:make"
 BRIEF = "rounds=1 report=false evaluation.checks=0 evaluation.episodes=4 evaluation.selection_episodes=4"
-BRIEF += " dynamics.updates=100 controller.actor_critic.iterations=10 controller.cma.generations=3"
-BRIEF += " controller.rllib.steps=8192 controller.ilqr.horizon=10 dream.horizon=20"
+BRIEF += " dynamics.updates=100 controller.ppo.iterations=10 controller.cma.generations=3"
+BRIEF += " controller.rllib.steps=8192 controller.ilqr.horizon=10 controller.cma.horizon=20"
+BRIEF += " controller.rllib.horizon=20 controller.actor_critic.updates=100 collect.every=0"
 
 # For Python rows and limits. `setup` is not timed, and `n` is the input's size.
 PREAMBLE = f"""

@@ -9,45 +9,42 @@ import argparse
 import contextlib
 import json
 import statistics
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import jax_dream
-import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.starts import training_starts
+from dreamray.agents.base import Cycle
+from dreamray.agents.starts import with_starts
 from dreamray.agents.tasks import DreamTask, RealTask, score_population
 from dreamray.agents.workers import InProcessWorkers, Payload, Workers
 from dreamray.config.resolve import resolve
+from dreamray.config.run import RunConfig
 from dreamray.config.sources import read_settings
 from dreamray.core.protocols import State, select_rows
 from dreamray.core.seeds import first_rng_key
 from dreamray.envs.making import EnvMaker
-from dreamray.training.codes import Encoding
-from dreamray.training.evolve import Evolution
+from dreamray.training.codes import replay_of
+from dreamray.training.pools import WorkerPools
 
 GENERATIONS, TURNS = 20, 3
 
 
-def with_evolved_controller(player: Agent, workers: Workers, folder: Path) -> tuple[Agent, State]:
+def with_evolved_controller(player: Agent, workers: Workers) -> tuple[Agent, State]:
     config, _ = resolve(read_settings("take-cover", ["controller.kind=cma"], {})[1])
     agent = Agent(player.config.model_copy(update={"controller": config.controller}))
     tensors = {key: value for key, value in player.tensors().items() if not key.startswith("weights.controller.")}
     agent = Agent.restore(agent.config, agent.tensors() | tensors)
     workers.broadcast(Payload(player))
     [played] = workers.map([RealTask(range(8), record=True)])
-    encoding = Encoding(agent, [list(played.episodes)], workers, folder)
-    encoding.step()
-    starts = training_starts(agent, encoding.codes, np.random.default_rng(0))
-    evolution = Evolution(Payload(agent, starts), encoding.codes, workers, None, seed=0)
+    cycle = Cycle(Payload(agent), replay_of(agent, played.episodes), seed=0)
+    trainer = agent.controller.trainer(agent, WorkerPools(RunConfig.model_construct(workers=0, device="cpu")))
+    trainer.begin(cycle)
     for _ in range(GENERATIONS):
-        evolution.step()
-    agent.controller.weights.copy_(evolution.weights)
-    return agent, starts
+        trainer.update()
+    return agent, with_starts(cycle, config.controller.fresh_starts).starts
 
 
 def compare(agent: Agent, workers: Workers, starts: State, horizon: int) -> dict[str, float]:
@@ -75,10 +72,10 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     workers = InProcessWorkers(EnvMaker.find(player.config.env))
-    with contextlib.closing(workers), tempfile.TemporaryDirectory() as folder:
-        agent, starts = with_evolved_controller(player, workers, Path(folder))
+    with contextlib.closing(workers):
+        agent, starts = with_evolved_controller(player, workers)
         cases = {
-            "short": compare(agent, workers, starts, agent.training_horizon),
+            "short": compare(agent, workers, starts, agent.config.controller.horizon),
             "whole": compare(agent, workers, agent.dynamics.start(agent.first_codes), int(agent.episode_steps)),
         }
     print(json.dumps({f"{case}_{name}": round(value, 2) for case in cases for name, value in cases[case].items()}))

@@ -13,18 +13,20 @@ import numpy as np
 import torch
 from dream_speed import EPISODES, SIZES, make_bundle
 
-from dreamray.agents.agent import Agent, AgentSpec
-from dreamray.agents.policies import Population
+from dreamray.agents.agent import Agent
+from dreamray.agents.base import Cycle
+from dreamray.agents.network import Population
 from dreamray.agents.rollout import rollout
-from dreamray.agents.workers import InProcessWorkers
-from dreamray.config.run import settle_kinds
-from dreamray.config.sources import special_defaults
+from dreamray.agents.workers import Payload
+from dreamray.config.resolve import with_defaults
+from dreamray.config.run import RunConfig
 from dreamray.core.episode import Episode
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
-from dreamray.envs.making import EnvMaker
-from dreamray.training.codes import Encoding
-from dreamray.training.world_model import codec_fit, dynamics_fit
+from dreamray.training.codes import replay_of
+from dreamray.training.pools import WorkerPools
+from dreamray.training.records import agent_spec_of
+from dreamray.training.world_model import codec_fit, codec_trainer, dynamics_fit, dynamics_trainer
 
 HORIZON = 80
 
@@ -42,7 +44,9 @@ def dream_rates(repeats: int) -> dict[str, int]:
     agent = make_bundle(*SIZES["paper"])
 
     def generation(agent: Agent, candidates: int, graph: bool) -> int:
-        policy = Population(agent, 0.1 * torch.randn(candidates, len(agent.controller.weights)))
+        policy = Population(
+            agent.controller, agent.dynamics, 0.1 * torch.randn(candidates, len(agent.controller.weights))
+        )
         return rollout(agent.dream(horizon=HORIZON), policy, list(range(EPISODES)) * candidates, graph).steps
 
     with torch_threads(1):
@@ -66,20 +70,22 @@ def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
         )
     sides = {"two CPU threads": ("cpu", False), "GPU, fp32": ("cuda", False), "GPU, mixed": ("cuda", True)}
     for side, (device, mixed) in sides.items():
-        dynamics = settle_kinds(special_defaults()["images"])["dynamics"] | {"mixed_precision": mixed}
-        agent = Agent(AgentSpec(**dict(paper) | {"codec": {"mixed_precision": mixed}, "dynamics": dynamics}))
-        workers = InProcessWorkers(EnvMaker(paper.env, None), device=device, threads=2)
-        rates[f"V, {side}"] = rate(partial(block, codec_fit(agent, store, workers, True, 0)), repeats)
-        encoding = Encoding(agent, store.shards, workers, folder / "codes")
-        while not encoding.finished:
-            encoding.step()
-        rates[f"M, {side}"] = rate(partial(block, dynamics_fit(agent, encoding.codes, workers, True, 0)), repeats)
+        mixing = {"mixed_precision": mixed}
+        config = with_defaults({"env": {"id": "none"}, "codec": mixing, "dynamics": mixing}, paper.spec)
+        agent = Agent(agent_spec_of(config, paper.spec))
+        pools = WorkerPools(RunConfig.model_construct(workers=0, device=device, threads=2))
+        cycle = Cycle(Payload(agent), replay_of(agent, store.episodes), seed=0)
+        encoder, dynamics = codec_trainer(agent, pools), dynamics_trainer(agent, pools)
+        encoder.plan(codec_fit(agent, store, cycle))
+        rates[f"encoder, {side}"] = rate(partial(block, encoder), repeats)
+        dynamics.plan(dynamics_fit(agent, cycle.replay, cycle, dynamics.table))
+        rates[f"dynamics model, {side}"] = rate(partial(block, dynamics), repeats)
     return rates
 
 
 def block(fit) -> int:
     before = fit.done
-    fit.step()
+    fit.update()
     return fit.done - before
 
 

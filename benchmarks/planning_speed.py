@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.ilqr import STEP_SIZES
-from dreamray.agents.planner import Planner
+from dreamray.agents.lqr import STEP_SIZES
 
 TURNS = 5
 # As PCC-pytorch plans.
@@ -56,9 +55,9 @@ def plain_ilqr(agent: Agent, start: Tensor, goal: Tensor, actions: Tensor) -> fl
 
 @torch.inference_mode()
 def compare(agent: Agent, episodes: int, turns: int = TURNS) -> dict[str, float]:
-    planner = Planner(agent)
+    planner = agent.controller.policy(agent.dynamics)
     starts = agent.first_codes[torch.arange(episodes) % len(agent.first_codes)]
-    memory, costs = planner.begin(episodes), {}
+    memory, costs = planner.initial(episodes), {}
 
     def batched() -> None:
         costs["batched_cost"] = float(planner.plan({"z": starts}, memory).cost.mean())

@@ -19,7 +19,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 import dreamray
-from dreamray.agents.config import RllibConfig
+from dreamray.agents.rllib import RllibConfig
 from dreamray.core.silence import silenced
 
 EPISODE_STEPS = 500

@@ -15,7 +15,7 @@ import numpy as np
 from dream_speed import SIZES, make_bundle
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.cma import CmaConfig
 from dreamray.agents.search import Search
 from dreamray.agents.tasks import DreamTask, score_population
 from dreamray.agents.workers import InProcessWorkers, Payload, Workers

@@ -3,14 +3,16 @@
 import json
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from dreamray.config.run import RunConfig, flatten, kinds_of, section_types, settle_kinds
-from dreamray.config.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults, stack
-from dreamray.models.config import LossConfig
+from dreamray.agents.config import ControllerConfig
+from dreamray.config.resolve import CASES
+from dreamray.config.run import KINDS, RunConfig, flatten, sections
+from dreamray.config.sources import MAX_CONFIG_BYTES, MAX_NESTING, special_defaults
+from dreamray.models.config import DynamicsModelConfig, LossConfig
 from dreamray.models.machine.config import SequenceConfig
+from dreamray.models.mixture_dynamics import MixtureDynamicsConfig, PluginConfig
 
 PAGE = Path(__file__).with_name("configuration.md")
+BASES = {"dynamics": [DynamicsModelConfig, MixtureDynamicsConfig], "controller": [ControllerConfig]}
 
 INTRODUCTION = f"""# Configuration
 
@@ -18,71 +20,92 @@ INTRODUCTION = f"""# Configuration
 
 A run's settings come from three layers, each over the one before:
 
-1. the defaults below, some of which differ for an env with images, for continuous control (vector
-   observations and Box actions; long from a time limit of 900),
-   for quick images (with Box actions at a `render_fps` of 50 or more, where `env.action_repeat` is 4),
-   for a run with logs or with no env, for `controller.arena=real`, for World Machine, for E2C,
-   for an RLlib algorithm, or for an open-ended run (on vectors, with no budget and no `rounds` or `collect.steps`);
+1. the defaults below, some of which differ by [case](#cases);
 2. the preset or TOML file given as the source;
 3. `key=value` words on the command line, or keywords of `dreamray.train`.
 
 A layer that sets `dynamics.kind` or `controller.kind` drops the keys of other kinds from the layers below it.
 A table such as `[controller.cma]` applies only under that kind, and below the section's plain keys; so one file can
-hold settings for several kinds. With no kind named, keys that only CMA-ES takes choose it.
+hold settings for several kinds. A plain key of another kind is refused.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
 `dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.
 A config file is UTF-8, of {MAX_CONFIG_BYTES:,} bytes and {MAX_NESTING} levels at most.
 A `file.py:factory` or a store in it is relative to that file.
-"""
+
+## Cases
+
+Defaults follow the kinds of the spaces, the budget and the settings themselves. A later case goes over an earlier one,
+and a kind's own defaults over both.
+
+| Case | Holds when |
+|---|---|
+""" + "".join(f"| {case} | {meaning} |\n" for case, meaning in CASES.items())
 
 
-def for_kind(model: type[BaseModel], defaults: dict) -> dict:
-    if "kind" not in model.model_fields or model is LossConfig:
-        return defaults
-    kind = model.model_fields["kind"].default
-    return settle_kinds(stack(defaults, {name: {"kind": kind} for name in defaults if kind in kinds_of(name)}))
-
-
-def section(model: type[BaseModel], title: str, prefix: str = "", after: type[BaseModel] | None = None) -> str:
-    """Keys that the section `after` has too are not listed again."""
-    special = {case.replace("_", " "): flatten(for_kind(model, table)) for case, table in special_defaults().items()}
-    rows, below = [], []
+def section(model, title, prefix="", listed=(), tables=None) -> str:
+    """Keys that the classes `listed` have too are left out."""
+    tables = {case: flatten(table) for case, table in (special_defaults() if tables is None else tables).items()}
+    rows, shown = [], set()
     for name, field in model.model_fields.items():
         key = prefix + name
-        if after and name in after.model_fields and after.model_fields[name].description == field.description:
+        is_listed = any(
+            name in base.model_fields and base.model_fields[name].description == field.description for base in listed
+        )
+        if is_listed or key in sections():
             continue
-        if kinds := section_types(field.annotation):
-            for number, kind in enumerate(kinds):
-                heading = key + (f", with kind {kind.model_fields['kind'].default}" if len(kinds) > 1 else "")
-                below.append(section(kind, heading, f"{key}.", kinds[0] if number else None))
-            continue
-        if key == "codec.losses":
-            below.append(section(LossConfig, f"{key}.NAME", f"{key}.NAME."))
-        value = None if field.is_required() else field.get_default(call_default_factory=True)
+        value = (
+            None
+            if field.is_required() or (name == "kind" and prefix[:-1] in KINDS)
+            else field.get_default(call_default_factory=True)
+        )
         defaults = [] if value is None else [f"`{json.dumps(value)}`"]
-        defaults += [
-            f"{case}: `{json.dumps(dict(table))}`"
-            for case, values in special.items()
-            if (table := [(inner[len(key) + 1 :], v) for inner, v in values.items() if inner.startswith(f"{key}.")])
-        ]
-        defaults += [
-            f"{case}: `{json.dumps(values[key])}`"
-            for case, values in special.items()
-            if name != "kind" and values.get(key, value) != value
-        ]
+        defaults += [f"{case}: `{json.dumps(values[key])}`" for case, values in tables.items() if key in values]
         rows.append(f"| `{key}` | {'; '.join(defaults)} | {field.description} |")
-    head = [
-        f"\n## {title}\n",
-        f"{model.__doc__}{' Keys that it shares with the first kind are listed there.' if after else ''}\n",
-        "| Key | Default | Meaning |",
-        "|---|---|---|",
-    ]
-    return "\n".join(head + rows) + "\n" + "".join(below)
+        shown.add(key)
+    lines = [f"\n## {title}\n", f"{model.__doc__}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows]
+    others = {
+        case: [f"`{k}={json.dumps(v)}`" for k, v in values.items() if k not in shown] for case, values in tables.items()
+    }
+    if listed and any(others.values()):
+        lines += ["", "| Case | Also sets |", "|---|---|"]
+        lines += [f"| {case} | {', '.join(words)} |" for case, words in others.items() if words]
+    return "\n".join(lines) + "\n"
+
+
+def own_tables(model, listed) -> dict:
+    tables = {}
+    for owner in reversed(model.__mro__):
+        for case, table in ({} if owner in listed else vars(owner).get("DEFAULTS", {})).items():
+            tables[case] = tables.get(case, {}) | flatten(table)
+    return tables
+
+
+def kinds(name) -> str:
+    first, *shared = bases = BASES[name]
+    text = section(
+        first,
+        name,
+        f"{name}.",
+        tables=special_defaults()
+        | {case: flatten(special_defaults().get(case, {})) | table for case, table in own_tables(first, []).items()},
+    )
+    models = {f"{name}, with a memory": model for model in shared}
+    models |= {f"{name}, with kind {kind}": model for kind, model in KINDS[name].configs().items()}
+    models |= {"dynamics, with a `MixtureDynamics` of your own": PluginConfig} if shared else {}
+    known = [*bases, *models.values()]
+    for title, model in models.items():
+        listed = [base for base in known if base is not model and issubclass(model, base)]
+        text += section(model, title, f"{name}.", listed, own_tables(model, listed))
+    return text
 
 
 def page() -> str:
-    return INTRODUCTION + section(RunConfig, "Top level") + section(SequenceConfig, "Settings of fit_sequences")
+    text = INTRODUCTION + section(RunConfig, "Top level")
+    for name in (name for name in RunConfig.model_fields if name in sections()):
+        text += kinds(name) if name in KINDS else section(sections()[name][0], name, f"{name}.")
+        text += section(LossConfig, "codec.losses.NAME", "codec.losses.NAME.") * (name == "codec")
+    return text + section(SequenceConfig, "Settings of fit_sequences", tables={})
 
 
 if __name__ == "__main__":

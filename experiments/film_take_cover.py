@@ -12,7 +12,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.agents.tasks import RealTask
 from dreamray.agents.workers import Payload
 from dreamray.envs.making import EnvMaker
@@ -29,8 +29,8 @@ def real_frames(agent: Agent, seed: int) -> np.ndarray:
 
 @torch.inference_mode()
 def dreamed_frames(agent: Agent, seed: int) -> np.ndarray:
-    dream, policy = agent.dream(sample_endings=True), Population(agent)
-    state, memory, codes, ended = dream.reset([seed]), policy.begin(1), [], False
+    dream, policy = agent.dream(sample_endings=True), Population(agent.controller, agent.dynamics)
+    state, memory, codes, ended = dream.reset([seed]), policy.initial(1), [], False
     while not ended and not dream.stopped(state):
         codes.append(agent.dynamics.code(state).clone())
         action, memory = policy.act(state, memory)

@@ -30,6 +30,7 @@ def weak_car() -> gym.Env:
 
 def curiosity(seed: int, out: Path) -> Rows:
     words = ["rounds=5", "target_return=inf", "collect.steps=4000", "collect.later_steps=2000", "dynamics.hidden=0"]
+    words += ["dynamics.kind=mdn_rnn"]
     words += ["dynamics.updates=600", "dynamics.later_updates=400", "dynamics.window=4"]
     words += ["evaluation.checks=0", "evaluation.selection_episodes=6"]
     for name, weight in {"with": "auto", "without": 0}.items():

@@ -17,6 +17,7 @@ from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.agents.tasks import RealTask
 from dreamray.agents.workers import Payload
 from dreamray.config.resolve import inspect_env
+from dreamray.config.sources import presets
 from dreamray.core.spaces import BoxSpec, DiscreteSpec, EnvSpec
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
@@ -36,17 +37,22 @@ TINY = [
         "collect.steps=200",
         "collect.later_steps=100",
     ),
-    *("env.image_size=[16,16]", "env.batch=3", "env.max_steps=40", "dream.horizon=10"),
+    *("env.image_size=[16,16]", "env.batch=3", "env.max_steps=40"),
     *("codec.updates=60", "codec.later_updates=10", "codec.channels=4", "codec.code_size=4", "codec.batch=8"),
-    *("dynamics.hidden=8", "dynamics.head=8", "dynamics.batch=8", "dynamics.window=6"),
+    *(f"dynamics.{kind}.{key}=8" for kind in ("mdn_rnn", "world_machine", "e2c") for key in ("hidden", "head")),
+    *("dynamics.batch=8", "dynamics.window=6"),
     *("dynamics.updates=60", "dynamics.later_updates=60"),
     *("controller.cma.population=6", "controller.cma.episodes=3", "controller.cma.generations=3"),
-    *("controller.cma.task_rows=6", "dynamics.mdn_rnn.stem=0"),
-    *("controller.actor_critic.iterations=12", "controller.actor_critic.later_iterations=6"),
-    *("controller.actor_critic.rows=16", "controller.actor_critic.horizon=4", "controller.actor_critic.layers=[16]"),
-    *("controller.actor_critic.learners=2", "controller.actor_critic.minibatches=1"),
+    *("controller.cma.task_rows=6", "controller.cma.horizon=10", "controller.rllib.horizon=10"),
+    *("dynamics.mdn_rnn.stem=0", "controller.actor_critic.updates=20", "controller.actor_critic.later_updates=10"),
+    *("controller.mppi.updates=20", "controller.mppi.later_updates=10", "dynamics.mlp.layers=[16]"),
+    *("controller.ppo.iterations=12", "controller.ppo.later_iterations=6"),
+    *("controller.ppo.rows=16", "controller.ppo.horizon=4", "controller.ppo.layers=[16]"),
+    *("controller.ppo.learners=2", "controller.ppo.minibatches=1"),
     *("evaluation.selection_episodes=4", "evaluation.episodes=4", "evaluation.checks=0"),
 ]
+# The default model and controller, which are updated several times in a round.
+FREQUENT = ["dynamics.kind=mlp", "dynamics.later_updates=4", "collect.every=30"]
 GUARDED = ["evaluation.checks=3", "evaluation.check_episodes=2"]
 # On top of those, enough to solve the Beacon env.
 BEACON = [
@@ -63,7 +69,7 @@ BEACON = [
 SWITCHBOARD = ["rounds=1", "dynamics.updates=150", "dynamics.head=32", "dynamics.learning_rate=0.02"]
 # Only to see that it runs.
 BARELY = ["rounds=1", "collect.steps=30", "dynamics.updates=2", "codec.updates=2", "evaluation.episodes=2"]
-BARELY += ["controller.actor_critic.iterations=1", "controller.cma.generations=1", "evaluation.selection_episodes=2"]
+BARELY += ["controller.ppo.iterations=1", "controller.cma.generations=1", "evaluation.selection_episodes=2"]
 
 
 def toy(name):
@@ -115,6 +121,9 @@ def witnessed(log):
 
 
 def train_tiny(source, out, *overrides, **settings):
+    """An env gets the MDN-RNN, which takes every space, unless another model is named."""
+    if not (isinstance(source, str) and source in presets()) and "kind" not in settings.get("dynamics", {}):
+        overrides = ("dynamics.kind=mdn_rnn", *overrides)
     return dreamray.train(source, *TINY, *overrides, out=out, quiet=True, **settings)
 
 
@@ -138,10 +147,13 @@ def vector_spec(size=3, action=None):
 
 def random_agent(spec=None, seed=0, **sections):
     torch.manual_seed(seed)
-    defaults = {"env": {"id": "None-v0"}, "codec": {}, "dynamics": {}, "controller": {"kind": "cma"}, "dream": {}}
+    defaults = {"env": {"id": "None-v0"}, "codec": {}, "dream": {}}
+    sections["controller"] = {"kind": "cma", **sections.get("controller", {})}
+    sections["dynamics"] = {"kind": "mdn_rnn", **sections.get("dynamics", {})}
     agent = Agent(AgentSpec(spec=spec or vector_spec(), **defaults | sections))
     agent.first_codes = torch.randn(7, agent.codec.code_size)
-    agent.controller.weights.normal_()
+    if not agent.follows_goals:
+        agent.network.weights.normal_()
     agent.episode_steps.fill_(20)
     return agent
 
@@ -151,7 +163,7 @@ def play(env_id, seeds=(0,), allowance=None, random_share=1.0, **env):
     config = EnvConfig(id=env_id, **env)
     agent = random_agent(inspect_env(config).spec, env=config)
     with contextlib.closing(EnvPool(EnvMaker.find(config))) as pool:
-        return RealTask(seeds, None, allowance, random_share, record=True)(pool, Payload(agent))
+        return RealTask(seeds, None, allowance, random_share, record=True, stickiness=0.9)(pool, Payload(agent))
 
 
 def behaviour(path, steps=6):

@@ -32,7 +32,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("train nothing.toml", "cannot read nothing.toml"),
         ("train cartpole dream.temprature=1", "did you mean dream.temperature?"),
         ("train cartpole temperature=1", "did you mean dream.temperature?"),
-        ("train cartpole dreams.horizon=1", "did you mean dream.horizon?"),
+        ("train cartpole dreams.penalty=1", "did you mean dream.penalty?"),
         ("train cartpole controller=cma", "controller.kind"),
         ("train cartpole controller.kind=magic", "controller.kind cannot be 'magic'; choose from actor_critic"),
         ("train cartpole rounds=0", "rounds cannot be 0"),
@@ -94,7 +94,7 @@ def test_train_prints_its_score_and_folder(capfd, tmp_path):
 
 
 def test_a_config_error_does_not_wait_for_torch():
-    script = "import sys, dreamray.cli as c; assert c.main(['train', 'x', 'y=1']) == 2 and 'torch' not in sys.modules"
+    script = "import sys, dreamray.cli as c; assert c.main(['train', 'x', 'sed=1']) == 2 and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import dreamray
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.agents.rollout import rollout
 from dreamray.core.seeds import first_rng_key, uniform
 from dreamray.core.spaces import BoxSpec, DiscreteSpec
@@ -26,7 +26,12 @@ PEDALS = BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,))
 
 
 def dream(agent, weights, seeds, sample_endings=False, **options):
-    return rollout(agent.dream(sample_endings=sample_endings), Population(agent, weights), seeds, **options)
+    return rollout(
+        agent.dream(sample_endings=sample_endings),
+        Population(agent.controller, agent.dynamics, weights),
+        seeds,
+        **options,
+    )
 
 
 def stop_at_checkpoints(monkeypatch, stops):

@@ -10,8 +10,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 import dreamray
+from dreamray.agents.agent import Agent
 from dreamray.core.tensor_file import checksum
 from dreamray.data.storage import Storage
 from dreamray.data.store import EpisodeStore
@@ -65,6 +67,19 @@ def test_the_run_is_reported_and_goes_on(stored):
     assert [record.model_dump() for record in run.result.rounds[:-1]] == before["rounds"]
 
 
+def test_a_run_that_was_interrupted_in_a_stage_goes_on_with_its_episodes(stored):
+    before = len(EpisodeStore.open(folder := stored / "interrupted"))
+    result = dreamray.train(str(folder / "config.toml"), out=folder, quiet=True).result
+    episodes = EpisodeStore.open(folder).episodes
+    assert len(episodes) == before + 4 and result.real_steps == sum(map(len, episodes))
+
+
+def test_an_agent_from_logs_keeps_its_penalty_outside_the_data(stored):
+    agent = Agent.load(stored / "offline.safetensors")
+    codes = torch.cat([agent.first_codes[:1], torch.tensor([[6.0, -6, 6, 6]])])
+    assert agent.training_dream().penalty(codes, torch.eye(2)).tolist() == pytest.approx([0, 1])
+
+
 def rewrite(path, change):
     """As a program would that knows the format."""
     with safetensors.safe_open(path, "pt") as file:
@@ -116,9 +131,9 @@ def test_a_shard_from_another_store_is_refused(newest, beacon_run):
 
 
 def test_newer_configs_and_sweep_records_are_refused_by_name(tmp_path):
-    (tmp_path / "new.toml").write_text("version = 2\nnovelty = 1")
+    (tmp_path / "new.toml").write_text("version = 3\nnovelty = 1")
     for call in (dreamray.train, dreamray.sweep):
-        with pytest.raises(dreamray.InputError, match=r"new\.toml has format 2"):
+        with pytest.raises(dreamray.InputError, match=r"new\.toml has format 3"):
             call(str(tmp_path / "new.toml"))
     storage = Storage.at(str(tmp_path))
     for content, message in {b'{"version": 2}': "has format 2", b'{"version": 1, "val': "is damaged"}.items():

@@ -20,7 +20,7 @@ SMALL_PIXELS = ["env.image_size=[16,16]", "collect.steps=10000", "codec.updates=
 SMALL_PIXELS += ["codec.code_size=16", "dynamics.hidden=32", "dynamics.head=96", "dynamics.stem=0", "dynamics.window=8"]
 SMALL_PIXELS += ["dynamics.updates=700", "dynamics.learning_rate=0.01", "controller.learners=1"]
 SMALL_PIXELS += ["controller.iterations=50", "controller.horizon=12", "controller.learning_rate=3e-3"]
-SMALL_VECTORS = ["dynamics.updates=700", "controller.iterations=50"]
+SMALL_VECTORS = ["dynamics.kind=mdn_rnn", "dynamics.updates=700", "controller.iterations=50"]
 SETS = {
     "tuning": {
         "CartPole": ["cartpole", "collect.steps=4000"],
@@ -43,7 +43,7 @@ FAULTS = {
     "too little data": ("data", ["collect.steps=60"]),
     "undertrained C": (
         "controller",
-        ["controller.kind=actor_critic", "controller.iterations=1", "controller.learning_rate=1e-4"],
+        ["controller.kind=ppo", "controller.iterations=1", "controller.learning_rate=1e-4"],
     ),
 }
 

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from dreamray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from dreamray.agents.base import Controller, Trainer
     from dreamray.agents.deployed import load
     from dreamray.agents.dreams import make_dream, make_dream_vec
     from dreamray.agents.export import export_onnx
     from dreamray.data.importers.minari_format import export_minari
+    from dreamray.models.base import DynamicsModel
     from dreamray.models.conformance import check_dynamics
     from dreamray.models.mixture_dynamics import MixtureDynamics
     from dreamray.tools.check import check
@@ -22,9 +24,12 @@ if TYPE_CHECKING:
     from dreamray.tools.train import train
 
 __all__ = [
+    "Controller",
+    "DynamicsModel",
     "InputError",
     "MixtureDynamics",
     "RunError",
+    "Trainer",
     "check",
     "check_dynamics",
     "evaluate",
@@ -44,6 +49,9 @@ __all__ = [
 
 # Imported on first use, so that `import dreamray` does not wait for torch.
 _HOMES = {
+    "Controller": "dreamray.agents.base",
+    "DynamicsModel": "dreamray.models.base",
+    "Trainer": "dreamray.agents.base",
     "MixtureDynamics": "dreamray.models.mixture_dynamics",
     "check": "dreamray.tools.check",
     "check_dynamics": "dreamray.models.conformance",

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from dreamray.core.errors import INTERRUPTED, INTERRUPTED_CODE, InputError, RunError, did_you_mean
+from dreamray.core.kinds import import_plugin
 from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.data.importers.options import LogOptions
 
@@ -43,8 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides = [*getattr(arguments, "overrides", []), *extra]
         with interrupted_by_sigterm(), _stdout_to_stderr():
             if getattr(arguments, "plugin", None):
-                from dreamray.models.kinds import import_plugin
-
                 import_plugin(arguments.plugin)
             output = arguments.command(arguments)
     except (InputError, RunError) as error:
@@ -104,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--video", metavar="FILE", help="film the first episode to an .mp4 or .gif")
     score.add_argument("--env", metavar="SOURCE", help="play this env in place of the stored one")
     score.add_argument("--workers", type=int, default=0, metavar="N", help="Ray actors (default: none)")
+    score.add_argument("--plan", action="store_true", help="plan each action by MPPI, with the agent's critic")
     score.add_argument("--plugin", metavar="MODULE", help=_PLUGIN_HELP)
     score.add_argument("--json", action="store_true", help="print the score as one JSON object")
     score.set_defaults(command=_eval)
@@ -175,7 +175,7 @@ def _sweep(arguments: argparse.Namespace) -> str:
 def _eval(arguments: argparse.Namespace) -> str:
     from dreamray.tools.evaluation import evaluate
 
-    options = {name: getattr(arguments, name) for name in ("video", "env", "workers")}
+    options = {name: getattr(arguments, name) for name in ("video", "env", "workers", "plan")}
     score = evaluate(arguments.run, arguments.episodes, arguments.seed, **options)
     return score.model_dump_json() if arguments.json else f"return {score}"
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dreamray.agents import rollout as rollouts
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.core.seeds import first_rng_key, uniform
 from dreamray.envs.dream import Dream
 
@@ -24,8 +24,8 @@ def test_stepping_in_place_keeps_every_address_and_gives_the_same_returns(kind, 
     agent = random_agent(dynamics={"kind": kind})
     agent.dynamics.outcome_output.bias[1] = -1.5
     weights, seeds = torch.randn(3, len(agent.controller.weights)), [1, 2, 3, 4] * 3
-    expected = rollouts.rollout(agent.dream(), Population(agent, weights), seeds)
-    rows = rollouts._Rows(agent.dream(), Population(agent, weights), seeds)
+    expected = rollouts.rollout(agent.dream(), Population(agent.controller, agent.dynamics, weights), seeds)
+    rows = rollouts._Rows(agent.dream(), Population(agent.controller, agent.dynamics, weights), seeds)
 
     def addresses():
         return [each.data_ptr() for each in (*rows.state.values(), *rows.memory.values(), rows.returns, rows.survival)]
@@ -43,6 +43,8 @@ def test_a_step_reads_no_value_and_makes_no_tensor_on_the_cpu(kind):
     agent = random_agent(dynamics={"kind": kind, "features": "zhc", "stray_ending": 0.1}).to("meta")
     agent.first_codes = agent.first_codes.to("meta")
     dream = Dream(agent.dynamics, agent.dynamics.start(agent.first_codes), horizon=9, temperature=1.0)
-    rows = rollouts._Rows(dream, Population(agent, torch.randn(2, len(agent.controller.weights))), range(4))
+    rows = rollouts._Rows(
+        dream, Population(agent.controller, agent.dynamics, torch.randn(2, len(agent.controller.weights))), range(4)
+    )
     rows.advance()
     assert all(value.is_meta for value in (*rows.state.values(), rows.returns))

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dreamray.agents.policies import Population
+from dreamray.agents.network import Population
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.core.seeds import first_rng_key, uniform
 from dreamray.core.spaces import BoxSpec, DiscreteSpec
@@ -94,7 +94,9 @@ def test_the_batched_dream_equals_the_plain_one(
         agent.dynamics.reward_centre.uniform_(-0.5, 0.5)
     weights, seeds = torch.randn(3, len(agent.controller.weights)), [seed, 17, 4000]
     dream = agent.dream(temperature=temperature)
-    returns, steps = rollout(LockstepDream(dream) if lockstep else dream, Population(agent, weights), seeds * 3)
+    returns, steps = rollout(
+        LockstepDream(dream) if lockstep else dream, Population(agent.controller, agent.dynamics, weights), seeds * 3
+    )
     plain = [plain_episode(agent, candidate, seed, temperature) for candidate in weights for seed in seeds]
     np.testing.assert_allclose(returns, [total for total, _ in plain], atol=2e-3)
     assert steps == sum(length for _, length in plain)
@@ -102,7 +104,10 @@ def test_the_batched_dream_equals_the_plain_one(
 
 def test_noise_drawn_ahead_is_that_of_each_step_across_its_blocks():
     agent, seeds = random_agent(), list(range(150)) * 2  # 6 steps a block
-    plain, ahead = (rollout(world, Population(agent), seeds) for world in (agent.dream(), LockstepDream(agent.dream())))
+    plain, ahead = (
+        rollout(world, Population(agent.controller, agent.dynamics), seeds)
+        for world in (agent.dream(), LockstepDream(agent.dream()))
+    )
     torch.testing.assert_close(ahead.returns, plain.returns)
 
 
@@ -110,7 +115,7 @@ def test_finished_rows_are_dropped():
     agent, sizes = random_agent(), []
     with torch.no_grad():
         agent.dynamics.outcome_output.bias[1] = -1.5
-    policy = Population(agent)
+    policy = Population(agent.controller, agent.dynamics)
     act = policy.act
     policy.act = lambda state, memory: sizes.append(len(state["z"])) or act(state, memory)
     steps = rollout(agent.dream(sample_endings=True), policy, range(200)).steps
@@ -126,7 +131,7 @@ def test_narrow_precisions_keep_returns_and_the_ranking(precision):
     weights, seeds = 0.5 * torch.randn(12, len(agent.controller.weights)), [0, 1] * 12
     fitness = {}
     for agent.dynamics.precision in ("fp32", precision):
-        returns = rollout(agent.dream(), Population(agent, weights), seeds).returns
+        returns = rollout(agent.dream(), Population(agent.controller, agent.dynamics, weights), seeds).returns
         fitness[agent.dynamics.precision] = returns.view(12, 2).mean(1)
     error = (fitness[precision] - fitness["fp32"]).abs().max()
     assert 0 < error < 0.1 * fitness["fp32"].std()
@@ -136,4 +141,11 @@ def test_one_output_is_cut_into_bands_in_the_given_order():
     agent = random_agent(dynamics={"features": "z"}, controller={"action_order": [2, 0, 1]})
     layers = agent.controller.layers(torch.tensor([[1.0, 0, 0, 0]]))
     features = torch.tensor([-20, -0.4, -0.3, 0.3, 0.4, 20]).view(1, 6, 1).repeat(1, 1, 3)
-    assert agent.controller.act(layers, features).argmax(1).tolist() == [2, 2, 0, 0, 1, 1]
+    assert agent.controller.to_action(agent.controller.outputs(layers, features)).argmax(1).tolist() == [
+        2,
+        2,
+        0,
+        0,
+        1,
+        1,
+    ]

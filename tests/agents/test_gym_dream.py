@@ -5,6 +5,8 @@ from gymnasium.utils.env_checker import check_env
 
 import dreamray
 
+from helpers import train_tiny
+
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("observation", ["features", "decoded"])
@@ -26,8 +28,8 @@ def test_a_decoded_dream_shows_what_its_rewards_depend_on(beacon_run):
     assert total > 18
 
 
-def test_a_finished_row_resets_on_its_next_step(cartpole_run):
-    envs = dreamray.make_dream_vec(cartpole_run, num_envs=32)
+def test_a_finished_row_resets_on_its_next_step(tmp_path):
+    envs = dreamray.make_dream_vec(train_tiny("cartpole", tmp_path, "env.max_steps=15"), num_envs=32)
     first, _ = envs.reset(seed=0)
     kept, finished, ages, endings = first.copy(), np.zeros(32, bool), np.zeros(32), np.zeros(2)
     envs.action_space.seed(0)
@@ -38,7 +40,7 @@ def test_a_finished_row_resets_on_its_next_step(cartpole_run):
         # The features after the code are the memory, which is empty only at a start.
         assert np.array_equal(~obs[:, 4:].any(1), finished)
         ages = np.where(finished, 0, ages + 1)
-        assert np.array_equal(truncated, (ages == 40) & ~terminated)
+        assert np.array_equal(truncated, (ages == 15) & ~terminated)
         finished = terminated | truncated
         endings += terminated.sum(), truncated.sum()
     assert endings.all() and np.array_equal(first, kept)

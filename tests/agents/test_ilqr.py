@@ -6,8 +6,7 @@ import hypothesis.strategies as st
 import pytest
 import torch
 
-from dreamray.agents.ilqr import Ilqr
-from dreamray.agents.planner import Planner
+from dreamray.agents.lqr import Ilqr
 from dreamray.core.spaces import BoxSpec
 
 from helpers import random_agent, vector_spec
@@ -70,9 +69,9 @@ def planning_bundle(kind):
 @torch.inference_mode()
 def test_every_model_is_planned_in_and_an_episode_s_plan_is_its_own(kind):
     agent = planning_bundle(kind)
-    planner, start = Planner(agent), agent.dynamics.start
-    together = planner.plan(state := start(agent.first_codes), planner.begin(7))
-    alone = planner.plan(start(agent.first_codes[2:3]), planner.begin(1))
+    planner, start = agent.controller.policy(agent.dynamics), agent.dynamics.start
+    together = planner.plan(state := start(agent.first_codes), planner.initial(7))
+    alone = planner.plan(start(agent.first_codes[2:3]), planner.initial(1))
     torch.testing.assert_close(together.cost[2:3], alone.cost, rtol=1e-2, atol=0)
     assert all(torch.equal(state[key], value) for key, value in start(agent.first_codes).items())
     unimproved = planner._ilqr.plan(state, torch.zeros(7, 3), torch.zeros(7, 5, 2), iterations=0)

@@ -4,24 +4,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dreamray
-from dreamray.agents.actor_critic import ActorCritic
-from dreamray.agents.policies import Population
-from dreamray.agents.rehearsal import Rehearsal
+from dreamray.agents.network import Population
+from dreamray.agents.ppo import PpoNetwork, RolloutBuffer, advantages
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.core.spaces import BoxSpec, DiscreteSpec, MultiBinarySpec, TupleSpec
-from dreamray.training.policy_gradient import advantages
 
 from helpers import random_agent, toy, train_tiny, vector_spec
 
 ACTIONS = [DiscreteSpec(n=2), DiscreteSpec(n=4), BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,))]
 ACTIONS.append(TupleSpec(parts=(ACTIONS[2], MultiBinarySpec(shape=(2,)), ACTIONS[1])))
-KIND = "controller.kind=actor_critic"
+KIND = "controller.kind=ppo"
 
 
 def bundle_and_network(action):
-    agent = random_agent(vector_spec(3, action), controller={"kind": "actor_critic", "layers": [6, 5]})
+    agent = random_agent(vector_spec(3, action), controller={"kind": "ppo", "layers": [6, 5]})
+    agent.controller.weights.zero_()
     agent.controller.calibrate(3 * torch.randn(9, agent.dynamics.feature_size) + 1)
-    network = ActorCritic(agent, agent.config.controller)
+    agent.controller.weights.normal_()
+    network = PpoNetwork(agent, agent.config.controller)
     for ours, stored in zip(network.actor_layers(), agent.controller.unflatten(), strict=True):
         torch._foreach_copy_(ours, stored)
     return agent, network
@@ -46,8 +46,8 @@ def test_the_deployed_controller_is_the_actor_without_its_noise(action):
     torch.testing.assert_close(agent.controller.flatten(network.actor_layers()), agent.controller.weights)
     state = {key: torch.randn_like(value) for key, value in agent.dynamics.start(torch.zeros(50, 3)).items()}
     outputs = network.actor(agent.controller.standardise(agent.dynamics.features(state))).detach()
-    policy = Population(agent)
-    deployed, _ = policy.act(state, policy.begin(50))
+    policy = Population(agent.controller, agent.dynamics)
+    deployed, _ = policy.act(state, policy.initial(50))
     torch.testing.assert_close(deployed, network.draw(outputs, 0).clamp(-1, 1), atol=1e-4, rtol=0)
 
 
@@ -56,10 +56,10 @@ def test_draws_follow_the_chances_that_updates_assume(action):
     _, network = bundle_and_network(action)
     outputs = torch.randn(1, action.size).expand(20_000, -1).clone().requires_grad_()
     draws = network.draw(outputs, network.shape_noise(torch.rand(outputs.shape).clamp(min=1e-6))).detach()
-    network.judge(outputs, draws)[0].mean().backward()
+    network.log_prob_and_entropy(outputs, draws)[0].mean().backward()
     # The expected score is zero only under the distribution that was drawn from.
     assert outputs.grad.sum(0).abs().max() < 0.05
-    assert network.log_spread.grad is None or network.log_spread.grad.abs().max() < 0.05
+    assert network.log_std.grad is None or network.log_std.grad.abs().max() < 0.05
 
 
 def test_records_stay_with_their_rows_when_others_are_dropped():
@@ -69,8 +69,8 @@ def test_records_stay_with_their_rows_when_others_are_dropped():
         agent.dynamics.outcome_output.weight[1] *= 8
 
     def rehearsed(seeds):
-        rehearsal = Rehearsal(agent, agent.dream(), network, len(seeds))
-        return rehearsal, rollout(rehearsal, rehearsal, seeds).steps
+        buffer = RolloutBuffer(agent, agent.dream(), network, len(seeds))
+        return buffer, rollout(buffer, buffer, seeds).steps
 
     together, lengths = rehearsed(range(12))[0], set()
     for row in range(12):
@@ -103,7 +103,14 @@ def test_it_swings_a_pendulum_up_from_few_real_steps(tmp_path):
     assert result.return_mean > -300 and result.real_steps <= 1750
 
 
-def test_it_is_the_default_and_refuses_the_real_arena(tmp_path):
-    assert 'kind = "actor_critic"' in (train_tiny(toy("Counting"), tmp_path / "a").folder / "config.toml").read_text()
+def test_it_refuses_the_real_arena(tmp_path):
     with pytest.raises(dreamray.InputError, match="has no real arena"):
         train_tiny(toy("Counting"), tmp_path / "b", KIND, "controller.arena=real")
+
+
+def test_a_warm_start_keeps_what_the_controller_does():
+    agent, _ = bundle_and_network(ACTIONS[2])
+    features = torch.randn(5, agent.dynamics.feature_size)
+    before = agent.controller.standardise(features)
+    agent.controller.calibrate(40 * features + 7)
+    assert torch.equal(agent.controller.standardise(features), before)

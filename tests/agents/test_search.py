@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dreamray import RunError
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.cma import CmaConfig
 from dreamray.agents.search import Search
 
 

@@ -1,9 +1,11 @@
+import gymnasium as gym
 import pytest
 
 from dreamray import InputError
 from dreamray.config.resolve import resolve
 from dreamray.config.run import RunConfig
 from dreamray.config.sources import parse_overrides, read_settings, read_source
+from dreamray.envs.functions import named
 
 from helpers import toy
 
@@ -54,13 +56,18 @@ def test_defaults_follow_the_env_and_yield_to_the_user():
     vectors, _ = resolve({"env": {"id": "CartPole-v1"}})
     images, _ = resolve({"env": {"id": toy("Beacon")}, "dynamics": {"head": 7}})
     assert (vectors.target_return, vectors.env.max_steps) == (475, 500)
-    assert images.dynamics.hidden > vectors.dynamics.hidden and images.dynamics.head == 7
+    assert (images.dynamics.kind, images.controller.kind, images.dynamics.head) == ("mdn_rnn", "ppo", 7)
+    assert (vectors.dynamics.kind, vectors.controller.kind) == ("mlp", "actor_critic")
 
 
 def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
     (tmp_path / "job.toml").write_text("env.id = 'CartPole-v1'\ncontroller = { hidden = 3, arena = 'real', steps = 9 }")
     settings = read_settings(str(tmp_path / "job.toml"), ["controller.kind=RLlib"], {})[1]
-    assert RunConfig.parse(settings).controller.model_dump(exclude_defaults=True) == {"arena": "real", "steps": 9}
+    assert RunConfig.parse(settings).controller.model_dump(exclude_defaults=True) == {
+        "kind": "rllib",
+        "arena": "real",
+        "steps": 9,
+    }
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,7 @@ def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
         ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
         ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
         ("dynamics.hidden=0 dynamics.head=0", "^dynamics: hidden and head cannot both be 0"),
-        ("controller.kind=ppo", "choose from actor_critic, cma, rllib"),
+        ("controller.kind=dqn", "choose from actor_critic, cma, ilqr, mppi, ppo, rllib"),
         ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
         ("controller=3", "group of settings"),
         ("gpus=1.5", "whole number"),
@@ -83,18 +90,37 @@ def test_a_key_that_does_not_fit_its_kind_is_named(words, message):
 @pytest.mark.parametrize(
     ("words", "kind", "key", "value"),
     [
-        ([], "actor_critic", "iterations", 50),
+        ([], "ppo", "iterations", 50),
         (["controller.kind=cma"], "cma", "generations", 80),
-        (["controller.population=8"], "cma", "generations", 80),
         (["controller.arena=real"], "cma", "hidden", 12),
         (["controller.kind=cma", "controller.generations=2"], "cma", "generations", 2),
-        (["controller.cma.generations=2"], "actor_critic", "iterations", 50),
+        (["controller.cma.generations=2"], "ppo", "iterations", 50),
     ],
 )
 def test_a_kinds_own_table_applies_under_that_kind_alone(words, kind, key, value):
-    controller = RunConfig.parse(read_settings("pendulum", words, {})[1]).controller
+    controller = resolve(read_settings("pendulum", words, {})[1])[0].controller
     assert (controller.kind, getattr(controller, key)) == (kind, value)
 
 
 def test_the_automatic_temperature_is_read_in_any_case():
     assert RunConfig.parse(read_settings("pendulum", ["dream.temperature=Auto"], {})[1]).dream.temperature == "auto"
+
+
+def test_no_key_changes_another_by_surprise():
+    plain, typed = (resolve({"env": {"id": "Acrobot-v1"}, **more})[0] for more in ({}, {"rounds": 20}))
+    assert plain == typed and plain.patience
+    with pytest.raises(InputError, match=r"controller\.hidden is for controller\.kind=cma, not actor_critic"):
+        resolve({"env": {"id": "Acrobot-v1"}, "controller": {"hidden": 3}})
+
+
+def test_defaults_follow_neither_the_time_limit_nor_the_frame_rate():
+    def defaults(steps, fps):
+        def make():
+            env = gym.make("dreamray/PixelPendulum-v0", max_episode_steps=steps)
+            env.metadata = {"render_fps": fps}
+            return env
+
+        with named(make) as source:
+            return resolve({"env": {"id": source}})[0].model_dump(exclude={"env": {"max_steps"}})
+
+    assert defaults(100, 10) == defaults(5000, 60)

@@ -55,7 +55,7 @@ def test_frames_leave_out_last_observations():
 
 
 def test_held_out_episodes_are_never_trained_on():
-    training, held_out = Sampler.split([numbered(number, 2) for number in range(40)])
+    training, held_out = Sampler([numbered(number, 2) for number in range(40)]).split()
     rng = np.random.default_rng(0)
     trained, tested = (set(sampler.positions(2000, rng)[:, 0]) for sampler in (training, held_out))
     assert tested and not trained & tested and len(trained | tested) == 40

@@ -1,24 +1,27 @@
 import pytest
 
-from dreamray.models.config import E2cConfig, MdnRnnConfig, WorldMachineConfig
+from dreamray.models.config import DYNAMICS
 from dreamray.models.conformance import check_dynamics
-from dreamray.models.kinds import DYNAMICS
-from dreamray.models.mdn_rnn import MdnRnn
+from dreamray.models.mdn_rnn import MdnRnn, MdnRnnConfig
 
 CONFIGS = [
-    MdnRnnConfig(),
-    MdnRnnConfig(head=0, features="zhc", foresight_weight=1, foresight_steps=4),
-    E2cConfig(),
-    E2cConfig(system_noise="zero"),
-    WorldMachineConfig(),
-    WorldMachineConfig(blocks="code,action,plain", features="zhc", recall_future=2, mask_rate=(0, 1), segments=2),
+    *({"kind": kind} for kind in DYNAMICS.names),
+    {"kind": "mdn_rnn", "head": 0, "features": "zhc", "foresight_weight": 1, "foresight_steps": 4},
+    {"kind": "e2c", "system_noise": "zero"},
+    {
+        "kind": "world_machine",
+        "blocks": "code,action,plain",
+        "features": "zhc",
+        "recall_future": 2,
+        "mask_rate": (0, 1),
+        "segments": 2,
+    },
 ]
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.kind)
-def test_every_built_in_model_conforms(config):
-    assert {each.kind for each in CONFIGS} == DYNAMICS.keys()
-    check_dynamics(DYNAMICS[config.kind], config)
+@pytest.mark.parametrize("settings", CONFIGS, ids=lambda settings: settings["kind"])
+def test_every_built_in_model_conforms(settings):
+    check_dynamics(DYNAMICS.find(settings["kind"]), **settings)
 
 
 class MixesRows(MdnRnn):

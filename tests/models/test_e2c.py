@@ -6,8 +6,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import Gaussian
-from dreamray.models.config import E2cConfig
-from dreamray.models.e2c import E2c, Local, transition_kl
+from dreamray.models.e2c import E2c, E2cConfig, Local, transition_kl
 
 
 @hypothesis.given(st.integers(0, 999), st.integers(1, 6), st.integers(1, 3), st.booleans())

@@ -35,3 +35,9 @@ def test_temperature_divides_the_logits_and_multiplies_the_variance(temperature)
     samples = mixture.sample(output, noise, temperature)
     assert (samples > 0).numpy().mean() == pytest.approx(1 / (1 + math.exp(-0.5 / temperature)), abs=0.01)
     assert samples[samples > 0].var().item() == pytest.approx(temperature, rel=0.04)
+
+
+def test_tied_components_are_not_added_up():
+    mixture = Mixture(size=1, components=3, joint=False)
+    output = torch.tensor([[0.0, 0, 0, 5, 6, 7, 0, 0, 0]])
+    assert mixture.sample(output, torch.zeros(1, mixture.noise_size), 0.0).item() == 5

@@ -7,7 +7,7 @@ import dreamray
 from dreamray.cli import main
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
-from dreamray.models.config import PluginConfig
+from dreamray.models.mixture_dynamics import PluginConfig
 
 from helpers import BARELY, SWITCHBOARD, toy, train_tiny
 from toy_models import Gru

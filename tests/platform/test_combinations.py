@@ -6,8 +6,8 @@ import gymnasium as gym
 import pytest
 
 import dreamray
-from dreamray.config.run import kinds_of
-from dreamray.models.kinds import DYNAMICS
+from dreamray.agents.config import CONTROLLERS
+from dreamray.models.config import DYNAMICS
 from dreamray.platform.session import ray_session
 
 from helpers import BARELY, train_tiny
@@ -17,6 +17,7 @@ ENVS = ["Pendulum-v1", "CartPole-v1"]
 QUICK = {
     "rllib": {"steps": 16, "envs": 2, "options": {"train_batch_size_per_learner": 16, "minibatch_size": 16}},
     "ilqr": {"horizon": 2, "plans": 1, "iterations": 1},
+    "mppi": {"plans": 4},
 }
 
 
@@ -28,14 +29,14 @@ def _one_ray():
 
 
 def reason_to_refuse(env, controller, arena):
-    if arena == "real" and controller in ("actor_critic", "ilqr"):
-        return {"actor_critic": "far more steps", "ilqr": "nothing to train"}[controller]
+    if arena == "real" and controller not in ("cma", "rllib"):
+        return "has no real arena.*use cma or rllib"
     return "follows slopes" if (controller, env) == ("ilqr", "CartPole-v1") else None
 
 
 @pytest.mark.parametrize(
     ("env_id", "dynamics", "controller", "arena"),
-    list(itertools.product(ENVS, DYNAMICS, kinds_of("controller"), ["dream", "real"])),
+    list(itertools.product(ENVS, DYNAMICS.names, CONTROLLERS.names, ["dream", "real"])),
 )
 def test_a_combination_works_or_is_refused_at_once(tmp_path, env_id, dynamics, controller, arena):
     words = [*BARELY, "env.max_steps=8", f"dynamics.kind={dynamics}"]

@@ -22,6 +22,7 @@ from dreamray.training.pools import WorkerPools
 
 from helpers import (
     BARELY,
+    FREQUENT,
     GUARDED,
     TINY,
     TOYS,
@@ -45,6 +46,11 @@ def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     runs = [train_tiny(toy("Beacon"), tmp_path / str(count), *settings, workers=count) for count in (0, 3)]
     assert agent_bytes(runs[0]) == agent_bytes(runs[1])
     assert runs[0].result.rounds == runs[1].result.rounds
+
+
+def test_frequent_updates_give_the_same_agent_on_any_number_of_workers(tmp_path):
+    runs = [train_tiny("CartPole-v1", tmp_path / str(count), *FREQUENT, workers=count) for count in (0, 2)]
+    assert agent_bytes(runs[0]) == agent_bytes(runs[1])
 
 
 def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):

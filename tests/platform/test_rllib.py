@@ -10,9 +10,9 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 import dreamray
 from dreamray.agents.agent import Agent
-from dreamray.agents.config import RllibConfig
+from dreamray.agents.rllib import RllibConfig
 from dreamray.envs.travel import Surroundings
-from dreamray.platform.rllib import RllibLearner, _state_of
+from dreamray.platform.rllib import RllibTrainer, _state_of
 from dreamray.platform.rllib_config import algorithm_config
 from dreamray.platform.session import ray_session
 from dreamray.training import checkpoint
@@ -61,15 +61,17 @@ def test_the_guard_checks_rllibs_policy_while_its_runners_hold_the_cpus(tmp_path
 @pytest.mark.parametrize("algorithm", SMALL)
 @pytest.mark.parametrize("source", ["cartpole", "pendulum"])
 def test_the_agent_file_acts_as_rllibs_own_module_does(tmp_path, monkeypatch, algorithm, source):
-    modules, close = [], RllibLearner.close
+    modules, close = [], RllibTrainer.close
 
     def keep_module_and_close(learner):
+        if learner._algorithm is None:
+            return
         modules.append(learner._on_learner(lambda inner: inner.module[DEFAULT_MODULE_ID].unwrapped()))
         # APPO's learner has a thread of its own, which may have gone on.
         close(learner)
-        modules[0].load_state_dict({key[7:]: v for key, v in learner.carried.items() if key.startswith("module.")})
+        modules[0].load_state_dict({key[7:]: v for key, v in learner._learned.items() if key.startswith("module.")})
 
-    monkeypatch.setattr(RllibLearner, "close", keep_module_and_close)
+    monkeypatch.setattr(RllibTrainer, "close", keep_module_and_close)
     controller = Agent.load(train(source, tmp_path, algorithm, "rounds=1", layers=[7, 5])).controller
     features = controller.centre + 3 * controller.scale * torch.randn(200, len(controller.centre))
     [module] = modules
@@ -77,7 +79,7 @@ def test_the_agent_file_acts_as_rllibs_own_module_does(tmp_path, monkeypatch, al
     # What RLlib draws when it has no doubt left. Its own deterministic action for SAC leaves out the tanh.
     certain = logits * 1e6 if source == "cartpole" else torch.cat([logits[:, :1], logits[:, 1:] * 0 - 20], dim=1)
     theirs = module.get_exploration_action_dist_cls().from_logits(certain)
-    ours = controller.act(controller.layers(controller.weights[None]), features[None])
+    ours = controller.to_action(controller.outputs(controller.layers(controller.weights[None]), features[None]))
     if source == "cartpole":
         assert torch.equal(ours.argmax(1), theirs.sample())
     else:
@@ -104,21 +106,21 @@ def test_ppo_learns_from_pixels_on_env_runners_and_leaves_the_process_as_it_was(
 
 @pytest.mark.parametrize("algorithm", SMALL)
 def test_a_stopped_run_and_the_next_round_go_on_from_the_last_iteration(tmp_path, monkeypatch, algorithm):
-    write, build, saved, built = RunFolder.write_checkpoint, RllibLearner._build, [], []
+    write, build, saved, built = RunFolder.write_checkpoint, RllibTrainer._build, [], []
 
     def write_and_stop_once(folder, progress, tensors):
         write(folder, progress, tensors)
-        if "learner.counts" in tensors and not saved:
-            saved.append({key.removeprefix("learner.guarded.rllib."): value for key, value in tensors.items()})
+        if "trainers.controller.counts" in tensors and not saved:
+            saved.append({key.removeprefix("trainers.controller.rllib."): value for key, value in tensors.items()})
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def build_and_look(learner):
         build(learner)
-        built.append((learner.done, learner.carried, learner._on_learner(_state_of)))
+        built.append((learner.done, learner._learned, learner._on_learner(_state_of)))
 
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(RunFolder, "write_checkpoint", write_and_stop_once)
-    monkeypatch.setattr(RllibLearner, "_build", build_and_look)
+    monkeypatch.setattr(RllibTrainer, "_build", build_and_look)
     with pytest.raises(dreamray.RunError, match="No space"):
         train("pendulum", tmp_path, algorithm)
     assert len(train("pendulum", tmp_path, algorithm).result.rounds) == 2
@@ -141,8 +143,8 @@ def test_the_real_arena_counts_every_step_and_keeps_to_the_budget(tmp_path, algo
 
 
 def test_an_env_that_fails_once_in_the_real_arena_costs_only_time(tmp_path, monkeypatch):
-    build = RllibLearner._build
-    monkeypatch.setattr(RllibLearner, "_build", lambda learner: (tmp_path / "after").touch() or build(learner))
+    build = RllibTrainer._build
+    monkeypatch.setattr(RllibTrainer, "_build", lambda learner: (tmp_path / "after").touch() or build(learner))
     words = ["env.kwargs.fault=raise", f"env.kwargs.once={tmp_path / 'once'}", f"env.kwargs.after={tmp_path / 'after'}"]
     words += ["env.retries=1"]
     assert train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real").result.real_steps > 256
@@ -151,23 +153,23 @@ def test_an_env_that_fails_once_in_the_real_arena_costs_only_time(tmp_path, monk
 
 @pytest.mark.parametrize("retries", [0, 1])
 def test_an_env_that_fails_in_the_real_arena_is_retried_only_as_asked(tmp_path, monkeypatch, retries):
-    build, learners = RllibLearner._build, []
+    build, learners = RllibTrainer._build, []
 
     def build_and_break_the_env(learner):
         (tmp_path / "after").touch()
-        learners.append(learner)
+        learners.append(learner.steps)
         build(learner)
 
-    monkeypatch.setattr(RllibLearner, "_build", build_and_break_the_env)
+    monkeypatch.setattr(RllibTrainer, "_build", build_and_break_the_env)
     words = ["env.kwargs.fault=raise", f"env.kwargs.after={tmp_path / 'after'}", f"env.retries={retries}"]
     with pytest.raises(dreamray.RunError, match=r"^\S+Faulty failed.*the gearbox jammed"):
         train(toy("Faulty"), tmp_path / "run", "ppo", *words, "rounds=1", arena="real")
     # In each attempt three envs play two steps, and then the first of them fails.
-    assert len(learners) == retries + 1 and learners[0].steps == 6 * len(learners)
+    assert learners == [0, 6][: retries + 1]
 
 
 def test_a_lost_runner_is_replaced_without_env_retries_and_the_others_steps_stay_counted(tmp_path, monkeypatch):
-    build, tally, lost = RllibLearner._build, tmp_path / "tally", []
+    build, tally, lost = RllibTrainer._build, tmp_path / "tally", []
 
     def build_and_lose_a_runner(learner):
         build(learner)
@@ -177,7 +179,7 @@ def test_a_lost_runner_is_replaced_without_env_retries_and_the_others_steps_stay
             lost.append(group._worker_manager.actors()[1])
             ray.kill(lost[0])
 
-    monkeypatch.setattr(RllibLearner, "_build", build_and_lose_a_runner)
+    monkeypatch.setattr(RllibTrainer, "_build", build_and_lose_a_runner)
     words = [f"env.kwargs.tally={tally}", "env.retries=0", "workers=2", "rounds=1"]
     result = train(toy("Counting"), tmp_path / "run", "ppo", *words, arena="real").result
     assert lost and len(tally.read_text()) - 6 * result.episodes == result.real_steps
@@ -185,16 +187,16 @@ def test_a_lost_runner_is_replaced_without_env_retries_and_the_others_steps_stay
 
 @pytest.mark.parametrize("algorithm", ["ppo", "appo"])
 def test_the_adapted_kl_coefficient_goes_on_and_a_state_without_it_loads(tmp_path, monkeypatch, algorithm):
-    build, built = RllibLearner._build, []
+    build, built = RllibTrainer._build, []
 
     def build_and_look(learner):
         if len(built) == 2:
-            learner.carried = {key: value for key, value in learner.carried.items() if key != "kl_coeff"}
+            learner._learned = {key: value for key, value in learner._learned.items() if key != "kl_coeff"}
         build(learner)
         live = learner._on_learner(lambda inner: inner.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID].item())
-        built.append((learner.carried.get("kl_coeff"), live))
+        built.append((learner._learned.get("kl_coeff"), live))
 
-    monkeypatch.setattr(RllibLearner, "_build", build_and_look)
+    monkeypatch.setattr(RllibTrainer, "_build", build_and_look)
     options = SMALL[algorithm] | {"use_kl_loss": True, "kl_coeff": 0.5, "kl_target": 100.0}
     train("cartpole", tmp_path, algorithm, "rounds=3", options=options)
     first, (carried, second), third = built

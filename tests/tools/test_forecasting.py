@@ -71,7 +71,7 @@ def test_gaps_and_ragged_lengths_train_and_an_interrupted_fit_resumes_exactly(tm
     waves = [wave[: 2 + number] for number, wave in enumerate(circles(40)["speed"])]
     waves[30][5:9] = math.nan
     settings = QUICK | {"epochs": 3, "recipe": recipe, "validation": waves[-8:]}
-    unbroken, step = dreamray.fit_sequences(waves, **settings), SequenceFit.step
+    unbroken, step = dreamray.fit_sequences(waves, **settings), SequenceFit.update
 
     def step_until_interrupted(fit):
         if fit.done == 2:
@@ -80,9 +80,9 @@ def test_gaps_and_ragged_lengths_train_and_an_interrupted_fit_resumes_exactly(tm
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("dreamray.tools.forecaster.CHECKPOINT_SECONDS", 0)
-        patch.setattr(SequenceFit, "step", step_until_interrupted)
+        patch.setattr(SequenceFit, "update", step_until_interrupted)
         dreamray.fit_sequences(waves, checkpoint=tmp_path / "fit", **settings)
-    monkeypatch.setattr(SequenceFit, "step", lambda fit: step(fit) if fit.done == 2 else pytest.fail("began afresh"))
+    monkeypatch.setattr(SequenceFit, "update", lambda fit: step(fit) if fit.done == 2 else pytest.fail("began afresh"))
     resumed = dreamray.fit_sequences(waves, checkpoint=tmp_path / "fit", **settings)
     assert resumed.history == unbroken.history
     assert np.array_equal(resumed.predict(waves), unbroken.predict(waves)) and np.isfinite(resumed.predict(waves)).all()

@@ -17,7 +17,7 @@ BALANCING = [
     "evaluation.checks=0",
     "evaluation.episodes=8",
 ]
-HASTY = ["controller.kind=actor_critic", "controller.iterations=1", "controller.learning_rate=1e-5"]
+HASTY = ["controller.kind=ppo", "controller.iterations=1", "controller.learning_rate=1e-5"]
 
 
 def figures(run):

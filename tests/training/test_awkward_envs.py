@@ -21,8 +21,8 @@ from helpers import BARELY, BEACON, SWITCHBOARD, play, random_agent, registered,
 from toy_envs import Beacon, Counting, Noise
 
 LEARNING = ["rounds=1", "collect.steps=1500", "dynamics.updates=300", "dynamics.head=32", "dynamics.batch=32"]
-LEARNING += ["dynamics.learning_rate=0.01", "controller.actor_critic.iterations=30", "controller.actor_critic.rows=128"]
-LEARNING += ["controller.actor_critic.learning_rate=0.01", "evaluation.episodes=20"]
+LEARNING += ["dynamics.learning_rate=0.01", "controller.ppo.iterations=30", "controller.ppo.rows=128"]
+LEARNING += ["controller.ppo.learning_rate=0.01", "evaluation.episodes=20"]
 
 
 class Gauge(gym.Env):

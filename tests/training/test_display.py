@@ -12,8 +12,8 @@ def test_plain_lines_show_the_time_left(capsys, monkeypatch):
         job.finished = job.done == job.total
         return {"loss": 0.5}
 
-    job.step = step
-    monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=itertools.count(0, 30).__next__))
+    job.update = step
+    monkeypatch.setattr(display, "time", SimpleNamespace(perf_counter=float, monotonic=itertools.count(0, 30).__next__))
     display.Display().run("fit [x]", job)
     assert capsys.readouterr().err.splitlines() == [
         "fit [x]  3/6  01:30 left  loss 0.5",

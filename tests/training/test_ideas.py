@@ -11,13 +11,18 @@ import torch
 
 import dreamray
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import Population, perceive
+from dreamray.agents.network import Population
+from dreamray.agents.policies import perceive
 from dreamray.agents.rollout import rollout
 from dreamray.config.resolve import inspect_env
+from dreamray.core.episode import Episode
+from dreamray.core.layout import Layout
+from dreamray.data.sampler import split_numbers
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.config import EnvConfig
-from dreamray.models.curiosity import Curiosity
+from dreamray.models.ensemble import Ensemble
 from dreamray.training import checkpoint
+from dreamray.training.curiosity import rarity
 from dreamray.training.finetune import Finetuning
 from dreamray.training.folder import RunFolder
 
@@ -25,13 +30,39 @@ from helpers import BARELY, SWITCHBOARD, TINY, play, random_agent, toy, train_ti
 from toy_envs import Counting, Puck
 
 
-def test_heads_disagree_on_what_is_new_and_not_on_noise():
+def test_the_ensemble_disagrees_on_what_is_new_and_not_on_noise():
     torch.manual_seed(0)
-    steps = torch.rand(4000, 2) * 2 - 1
-    changes = torch.where(steps[:, :1] > 0, torch.randn(4000, 1), steps[:, 1:])
-    curiosity = Curiosity(steps, changes, weight=1.0, seed=0)
-    noisy, new = curiosity(steps[steps[:, 0] > 0]).mean(), curiosity(steps + 5).mean()
-    assert noisy < 0.05 and new > 5 * noisy
+    steps, ensemble = torch.rand(4000, 2) * 2 - 1, Ensemble(2, 1)
+    ensemble.fit(steps, torch.where(steps[:, :1] > 0, torch.randn(4000, 1), steps[:, 1:]))
+    noisy, new = (ensemble.novelty(*rows.chunk(2, dim=1)).mean() for rows in (steps[steps[:, 0] > 0], steps + 5))
+    assert noisy < 0.05 and new > 3 * noisy
+
+
+def rewarded(rewards, ending="truncated", effort=0.0):
+    action = np.linspace(-1, 1, len(rewards), dtype=np.float32)[:, None]
+    return Episode({}, action, np.array(rewards, np.float32) - effort * action[:, 0] ** 2, ending)
+
+
+@pytest.mark.parametrize(
+    ("episodes", "share"),
+    [
+        ([rewarded([0] * 50)], 1),
+        ([rewarded([-1] * 50)], 1),
+        ([rewarded([0] * 50, effort=0.1)], 1),
+        ([rewarded([0] * 50, "terminated")], 1),
+        ([rewarded([0] * 475 + [1] * 25)], 0.75),
+        ([rewarded([0] * 49 + [100], "terminated", effort=0.1)] * 3, 0.7),
+        ([rewarded([1] * 50, "terminated")], 0),
+        ([rewarded(range(50))], 0),
+    ],
+)
+def test_curiosity_fades_as_rewards_are_found(episodes, share):
+    assert rarity(episodes, Layout(continuous=1))[0] == pytest.approx(share)
+
+
+def test_the_only_rewarded_episode_is_not_held_out():
+    episodes = [rewarded([0, 0])] * 15 + [rewarded([0, 1])] * 17
+    assert split_numbers(episodes)[1] == [31]
 
 
 @pytest.mark.parametrize(("source", "curious"), [(toy("Puck"), True), ("cartpole", False), ("pendulum", False)])
@@ -70,7 +101,7 @@ def test_a_habit_plays_what_was_played_before_c_has_learned_anything(tmp_path):
     logs = play(toy("Switchboard"), range(300), batch=300).episodes
     good = [replace(episode, action=max(logs, key=lambda each: each.reward[0]).action) for episode in logs]
     EpisodeStore(tmp_path / "logs", inspect_env(EnvConfig(id=toy("Switchboard"))).spec).add(good)
-    idle = ["controller.cma.sigma=1e-6", "controller.actor_critic.learning_rate=1e-9", "dynamics.habit_weight=1"]
+    idle = ["controller.cma.sigma=1e-6", "controller.ppo.learning_rate=1e-9", "dynamics.habit_weight=1"]
     for kind in ("actor_critic", "cma"):
         words = [
             *SWITCHBOARD,
@@ -87,8 +118,11 @@ def test_a_population_keeps_its_habits_when_rows_are_dropped():
     agent.dynamics.outcome_output.bias.data[1] = -1.0
     agent.dynamics.outcome_output.weight.data[1] *= 20
     weights, seeds = 0.1 * torch.randn(3, len(agent.controller.weights)), list(range(8))
-    together = rollout(agent.dream(), Population(agent, weights), seeds * 3).returns
-    alone = [rollout(agent.dream(), Population(agent, each[None]), seeds).returns for each in weights]
+    together = rollout(agent.dream(), Population(agent.controller, agent.dynamics, weights), seeds * 3).returns
+    alone = [
+        rollout(agent.dream(), Population(agent.controller, agent.dynamics, each[None]), seeds).returns
+        for each in weights
+    ]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
 
 
@@ -102,7 +136,7 @@ def test_fine_tuning_mends_a_poor_controller_within_the_budget(tmp_path):
 
 
 def test_a_run_stopped_while_fine_tuning_can_be_given_more_rounds(tmp_path, monkeypatch):
-    words, step = [*BARELY, "env.max_steps=2", "finetune.steps=300"], Finetuning.step
+    words, step = [*BARELY, "env.max_steps=2", "finetune.steps=300"], Finetuning.update
 
     def stop_after_one(tuning):
         if tuning.done:
@@ -111,7 +145,7 @@ def test_a_run_stopped_while_fine_tuning_can_be_given_more_rounds(tmp_path, monk
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Finetuning, "step", stop_after_one)
+        patch.setattr(Finetuning, "update", stop_after_one)
         train_tiny(toy("Puck"), tmp_path, *words)
     assert len(train_tiny(toy("Puck"), tmp_path, *words, "rounds=2").result.rounds) == 2
 
@@ -143,7 +177,9 @@ def test_an_agent_acts_on_with_no_frame(tmp_path):
 
 
 def test_random_play_leaves_a_pedal_alone_half_of_the_time():
-    actions = np.concatenate([episode.action for episode in play(toy("Switchboard"), range(300), batch=300).episodes])
+    actions = np.concatenate(
+        [episode.action for episode in play(toy("Switchboard"), range(300), batch=300, pedals=True).episodes]
+    )
     assert 0.4 < (actions[:, -1] == -1).mean() < 0.6 and actions[:, -1].max() > 0.9
 
 
@@ -164,7 +200,8 @@ def test_idle_episodes_are_cut_and_only_training_dreams_are_capped(tmp_path):
     assert {(len(episode), episode.ending) for episode in EpisodeStore.open(run)} == {(7, "cut"), (40, "truncated")}
     agent = random_agent(dream={"reward_cap": -0.9})
     scored, trained = (
-        rollout(dream, Population(agent), [0]).returns for dream in (agent.dream(), agent.training_dream())
+        rollout(dream, Population(agent.controller, agent.dynamics), [0]).returns
+        for dream in (agent.dream(), agent.training_dream())
     )
     assert trained < scored - 5
 

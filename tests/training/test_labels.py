@@ -55,7 +55,7 @@ def test_heads_survive_a_stop_and_a_new_round(tmp_path, monkeypatch):
 
     def write_and_stop(folder, progress, tensors):
         write(folder, progress, tensors)
-        if "learner.heads.0" in tensors:
+        if "trainers.codec.heads.0" in tensors:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(dreamray.RunError):

@@ -62,7 +62,12 @@ def test_world_machine_remembers_what_the_observation_no_longer_shows(tmp_path):
     settings = ["dynamics.kind=world_machine", "dynamics.hidden=16", "dynamics.attention=2", "dynamics.window=8"]
     settings += ["dynamics.learning_rate=0.005", "collect.steps=1500"]
     settings += ["dynamics.recall_past=3", "dynamics.recall_stride=1"]
-    settings += ["controller.generations=20", "controller.population=16", "controller.episodes=16"]
+    settings += [
+        "controller.kind=cma",
+        "controller.generations=20",
+        "controller.population=16",
+        "controller.episodes=16",
+    ]
     run = train_tiny(
         toy("Cue"), tmp_path, *WELL_FITTED, *settings, "controller.task_rows=256", "evaluation.episodes=30"
     )
@@ -77,7 +82,7 @@ def test_the_table_of_states_grows_with_the_store_and_keeps_what_was_found(tmp_p
     tables = []
     for rounds in (1, 2):
         train_tiny("cartpole", tmp_path, "dynamics.kind=world_machine", "dynamics.later_updates=0", rounds=rounds)
-        tables.append(RunFolder(tmp_path).read_checkpoint()[1]["carried.dynamics.table"].clone())
+        tables.append(RunFolder(tmp_path).read_checkpoint()[1]["trainers.dynamics.table"].clone())
     first, second = tables
     assert first.any(1).float().mean() > 0.8 and not first[0].any()
     assert torch.equal(second[: len(first)], first) and len(second) > len(first)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import dreamray
 from dreamray.core.score import Score
 from dreamray.training.loop import CoTraining
 
-from helpers import BARELY, GUARDED, agent_bytes, toy, train_tiny
+from helpers import BARELY, GUARDED, TINY, agent_bytes, toy, train_tiny
 
 
 @settings(max_examples=12)
@@ -33,10 +35,12 @@ def test_rounds_that_search_for_a_reward_do_not_use_up_patience(tmp_path):
     assert len(train_tiny(toy("Fork"), tmp_path, *BARELY, "rounds=3", "patience=1").result.rounds) == 3
 
 
-@pytest.mark.parametrize(("source", "steps"), [("Counting", 120), ("Fork", 300)])
-def test_random_play_goes_on_until_it_has_twenty_episodes_and_two_returns(tmp_path, source, steps):
-    run = train_tiny(toy(source), tmp_path, *BARELY, "collect.most_steps=300", "evaluation.selection_episodes=1")
-    assert run.result.real_steps - 6 <= steps < run.result.real_steps
+@pytest.mark.parametrize("dynamics", ["mlp", "mdn_rnn"])
+def test_a_run_with_no_budget_keeps_to_the_steps_that_it_announces(tmp_path, capsys, dynamics):
+    words = [*TINY, *GUARDED, f"dynamics.kind={dynamics}", "env.kwargs.length=99"]
+    result = dreamray.train(toy("Counting"), *words, out=tmp_path).result
+    [most] = re.findall(r"up to ([\d,]+) real steps", capsys.readouterr().err.partition("round 1")[0])
+    assert result.real_steps <= int(most.replace(",", "")) < 2 * result.real_steps
 
 
 def test_the_agent_kept_is_the_best_on_real_episodes(tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ def test_what_cannot_work_is_refused_with_the_reason(puck_run, cartpole_run, tmp
         assert not list(tmp_path.glob("run/episodes/*"))
     with pytest.raises(dreamray.InputError, match="takes no goal"):
         dreamray.load(cartpole_run).reset(goal=np.zeros(4))
-    with pytest.raises(dreamray.InputError, match="ONNX cannot"):
+    with pytest.raises(dreamray.InputError, match="ONNX graph cannot"):
         dreamray.export_onnx(puck_run, tmp_path / "agent.onnx")
 
 
@@ -73,7 +73,7 @@ def test_with_no_goal_it_aims_for_the_best_rewarded_observation(tmp_path):
     agent, episodes = Agent.load(run), EpisodeStore.open(run.folder).episodes[:-2]
     best = max(episodes, key=lambda episode: episode.reward.max())
     expected = best.obs["obs"][best.reward.argmax() + 1]
-    assert agent.codec.decode(agent.goal[None])["obs"][0].numpy() == pytest.approx(expected, abs=1e-5)
+    assert agent.codec.decode(agent.controller.goal[None])["obs"][0].numpy() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("glued", [True, False])

@@ -11,7 +11,7 @@ import dreamray
 from dreamray.training import checkpoint
 from dreamray.training.folder import RunFolder, locked
 
-from helpers import GUARDED, agent_bytes, toy, train_tiny
+from helpers import FREQUENT, GUARDED, agent_bytes, toy, train_tiny
 
 
 def everything(run):
@@ -24,6 +24,8 @@ def everything(run):
     ("source", "settings"),
     [
         ("cartpole", GUARDED),
+        ("Pendulum-v1", [*FREQUENT, "budget.real_steps=400"]),
+        (toy("Puck"), [*FREQUENT, *GUARDED, "dream.penalty=1", "rounds=1", "collect.steps=40", "collect.later_steps=40"]),
         ("pendulum", GUARDED),
         (toy("Beacon"), []),
         ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),
@@ -33,7 +35,9 @@ def everything(run):
     ],
     ids=[
         "cma",
-        "actor-critic",
+        "frequent",
+        "frequent, curious and checked",
+        "ppo",
         "pixels",
         "real arena",
         "world machine",
@@ -70,13 +74,6 @@ def test_a_disk_that_keeps_filling_up_changes_nothing(tmp_path, monkeypatch, sou
 def test_more_rounds_extend_a_run_to_what_an_unbroken_one_gives(tmp_path, cartpole_run):
     train_tiny("cartpole", tmp_path, rounds=1)
     assert everything(train_tiny("cartpole", tmp_path)) == everything(cartpole_run)
-
-
-def test_a_half_deleted_code_cache_is_rebuilt(tmp_path, monkeypatch, cartpole_run):
-    with monkeypatch.context() as patch:
-        patch.setattr(shutil, "rmtree", lambda folder, **_: next(folder.glob("*/00000000.safetensors")).unlink())
-        train_tiny("cartpole", tmp_path, rounds=1)
-    assert agent_bytes(train_tiny("cartpole", tmp_path)) == agent_bytes(cartpole_run)
 
 
 def test_a_larger_budget_extends_a_run(tmp_path):

@@ -17,7 +17,7 @@ from helpers import TINY, start_cli, toy, wait_until
 from toy_envs import Counting
 
 QUICK = [word for word in TINY if not word.startswith("evaluation.episodes")]
-QUICK += ["dynamics.updates=2", "dynamics.later_updates=2", "controller.actor_critic.iterations=6"]
+QUICK += ["dynamics.updates=2", "dynamics.later_updates=2", "controller.ppo.iterations=6"]
 QUICK += ["evaluation.checks=2", "evaluation.check_episodes=2"]
 
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from dreamray.agents.tasks import Played
-from dreamray.agents.workers import Payload
 from dreamray.training.validation import Validation
 
 from helpers import random_agent
@@ -16,11 +15,18 @@ LUCK = np.array([-30.0, 10.0, 20.0, 0.0])
 class Counter:
     total, done = 8, 0
     finished = property(lambda self: self.done >= self.total)
-    weights = property(lambda self: torch.tensor([float(self.done)]))
 
-    def step(self):
+    def __init__(self, agent):
+        self.agent = agent
+        agent.network.weights = torch.zeros(1)
+
+    def update(self):
         self.done += 1
+        self.agent.network.weights.fill_(self.done)
         return {}
+
+    def refresh(self):
+        pass
 
 
 @pytest.fixture
@@ -33,11 +39,9 @@ def guarded(monkeypatch):
             return np.full(8, dream(int(weights), temperature or agent.temperature))
 
         monkeypatch.setattr(Validation, "_dream", dreamed)
-        validation = Validation(
-            Counter(), Payload(agent), None, lambda weights: Played(real[int(weights)] + LUCK, 7), checks
-        )
+        validation = Validation(Counter(agent), lambda weights: Played(real[int(weights)] + LUCK, 7), checks)
         while not validation.finished:
-            validation.step()
+            validation.update()
         return validation, agent.temperature
 
     return run

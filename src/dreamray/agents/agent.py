@@ -1,4 +1,4 @@
-"""V, M and C as one unit, since each is only right beside the other two. An agent file holds one."""
+"""The encoder, the dynamics model and the controller as one unit, since each is only right beside the other two."""
 
 import os
 from pathlib import Path
@@ -7,91 +7,111 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dreamray.agents.config import ControllerConfig
-from dreamray.agents.controller import Controller
+from dreamray.agents.base import Controller
+from dreamray.agents.config import CONTROLLERS, AnyControllerConfig
+from dreamray.agents.network import NetworkController
 from dreamray.core.errors import InputError
+from dreamray.core.format_1 import upgrade_sections
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import State
+from dreamray.core.seeds import seeded
 from dreamray.core.settings import Settings
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat, under_prefix, with_prefix
 from dreamray.envs.config import DreamConfig, EnvConfig
 from dreamray.envs.dream import Dream
-from dreamray.models.config import CodecConfig, DynamicsConfig, Precision
-from dreamray.models.coverage import Coverage
+from dreamray.models.base import DynamicsModel
+from dreamray.models.config import DYNAMICS, CodecConfig, DynamicsConfig, Precision
 from dreamray.models.encoders.codec import Codec
-from dreamray.models.kinds import dynamics_class
+from dreamray.models.encoders.vector import spread
+from dreamray.models.ensemble import Ensemble
 from dreamray.models.products import cpu_precision
 
 AGENT_FILE = "agent.safetensors"
 
 
 class AgentSpec(Settings):
-    """Everything about a bundle but its numbers."""
+    """Everything about an agent but its numbers."""
 
     spec: EnvSpec
     env: EnvConfig
     codec: CodecConfig
     dynamics: DynamicsConfig
-    controller: ControllerConfig
+    controller: AnyControllerConfig
     dream: DreamConfig
 
 
-ADDED_TENSORS = {
-    2: {"weights.dynamics.reward_offset": torch.zeros(()), "weights.dynamics.can_terminate": torch.ones(())}
-}
-_AGENT = TensorFormat("agent", 2, AgentSpec, "copy it again, or run `dreamray train` again", added=ADDED_TENSORS)
+def upgrade_agent(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """From format 1. The header has the sections of an `AgentSpec`, perhaps among others."""
+    upgrade_sections(header)
+    tensors |= {"weights.dynamics.reward_offset": torch.zeros(()), "weights.dynamics.can_terminate": torch.ones(())}
+    if "weights.goal" in tensors:
+        for key in under_prefix("weights.controller", tensors):
+            del tensors[f"weights.controller.{key}"]
+        tensors["weights.controller.goal"] = tensors.pop("weights.goal")
+    if (steps := tensors.pop("weights.coverage.anchors", None)) is not None:
+        # The file has a sample of the data's steps, and the model knows what follows them.
+        del tensors["weights.coverage.radius"]
+        with seeded(0), torch.no_grad():
+            agent = Agent(AgentSpec.model_validate({name: header[name] for name in AgentSpec.model_fields}))
+            agent.load_state_dict(under_prefix("weights", tensors), strict=False)
+            code, action = steps.tensor_split([agent.codec.code_size], dim=1)
+            change = agent.dynamics.expect(agent.dynamics.start(code), action)["z"] - code
+            assert agent.ensemble is not None
+            agent.ensemble.fit(steps, change / spread(change))
+        tensors |= with_prefix("weights.ensemble", agent.ensemble.state_dict())
+
+
+_AGENT = TensorFormat("agent", 2, AgentSpec, "copy it again, or run `dreamray train` again", upgrade=upgrade_agent)
 
 
 class Agent(nn.Module):
     episode_steps: Tensor
     chosen_temperature: Tensor
-    goal: Tensor | None
 
-    def __init__(self, agent_spec: AgentSpec) -> None:
+    def __init__(self, config: AgentSpec) -> None:
         super().__init__()
-        self.config = agent_spec
-        spec = agent_spec.spec
-        self.codec = Codec(spec, agent_spec.codec)
-        self.dynamics = dynamics_class(agent_spec.dynamics.kind)(
-            self.codec.layout, spec.action.size, agent_spec.dynamics
+        self.config, spec = config, config.spec
+        self.codec = Codec(spec, config.codec)
+        self.dynamics: DynamicsModel = DYNAMICS.find(config.dynamics.kind)(
+            self.codec.layout, spec.action.size, config.dynamics
         )
-        if has_habit := bool(agent_spec.dynamics.habit_weight):
+        if config.dynamics.habit_weight:
             self.dynamics.grow_habit(Layout.of(spec.action))
-        self.controller = Controller(self.dynamics.feature_size, spec.action, agent_spec.controller, has_habit)
-        self.coverage = Coverage(self.codec.code_size + spec.action.size) if agent_spec.dream.penalty else None
+        self.controller: Controller = CONTROLLERS.find(config.controller.kind)(config, self.dynamics)
+        self.ensemble = self.new_ensemble() if config.dream.penalty else None
         # The codes of some real first observations, for dreams to start from.
         self.first_codes = torch.zeros(1, self.codec.code_size)
         # An episode's time limit, in agent steps.
         self.register_buffer("episode_steps", torch.tensor(1))
         self.register_buffer("chosen_temperature", torch.tensor(1.0, dtype=torch.float64))
-        # The code that a planner aims for unless it is given another.
-        self.register_buffer(
-            "goal", torch.zeros(self.codec.code_size) if agent_spec.controller.kind == "ilqr" else None
-        )
         self._choose_precision(cpu_precision())
         self.eval()
+
+    def new_ensemble(self) -> Ensemble:
+        return Ensemble(self.codec.code_size + self.config.spec.action.size, self.codec.code_size)
 
     @property
     def device(self) -> torch.device:
         return self.first_codes.device
 
     @property
-    def plans(self) -> bool:
-        """C is a planner, with a goal in place of weights."""
-        return self.goal is not None
+    def network(self) -> NetworkController:
+        """The controller, where it must be one with a flat vector of weights."""
+        assert isinstance(self.controller, NetworkController)
+        return self.controller
+
+    @property
+    def follows_goals(self) -> bool:
+        return self.controller.goal is not None
 
     @property
     def temperature(self) -> float:
         asked = self.config.dream.temperature
         return float(self.chosen_temperature) if asked == "auto" else asked
 
-    @property
-    def training_horizon(self) -> int:
-        return min(self.config.dream.horizon, int(self.episode_steps))
-
     def on(self, device: str) -> Agent:
-        """This bundle for the CPU; a copy for a GPU. Only workers hold copies, so all that is stored is the CPU's."""
+        """This agent for the CPU; a copy for a GPU. Only workers hold copies, so all that is stored is the CPU's."""
         if device == "cpu":
             return self
         copy = Agent.restore(self.config, self.tensors()).to(device)
@@ -102,7 +122,7 @@ class Agent(nn.Module):
     def _choose_precision(self, fastest: Precision) -> None:
         asked = self.config.dream.precision
         # A planner's dream must be the one that it plans in.
-        may_round = self.config.spec.all_images and not self.plans
+        may_round = self.config.spec.all_images and not self.controller.plans
         self.dynamics.precision = asked if asked != "auto" else fastest if may_round else "fp32"
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:
@@ -112,14 +132,14 @@ class Agent(nn.Module):
 
     def training_dream(self, starts: State | None = None, **changes: Any) -> Dream:
         """With `dream.penalty` and `dream.reward_cap`, which no score has."""
-        penalty = None if self.coverage is None else self._penalty
+        penalty = None if self.ensemble is None else self._penalty
         return self.dream(starts, penalty=penalty, reward_cap=self.config.dream.reward_cap, **changes)
 
-    def _penalty(self, state: State, action: Tensor) -> Tensor:
-        assert self.coverage is not None
+    def _penalty(self, code: Tensor, action: Tensor) -> Tensor:
+        assert self.ensemble is not None
         low, high = (self.dynamics.reward_range - self.dynamics.reward_offset).aminmax()
         unit = torch.stack([high - low, high.abs(), low.abs()]).amax()
-        return self.coverage(torch.cat([self.dynamics.code(state), action], dim=1)) * (self.config.dream.penalty * unit)
+        return self.ensemble.outside(code, action) * (self.config.dream.penalty * unit)
 
     def tensors(self) -> dict[str, Tensor]:
         return {**with_prefix("weights", self.state_dict()), "first_codes": self.first_codes}

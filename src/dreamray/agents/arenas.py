@@ -20,15 +20,15 @@ from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
 
 
-def arena(agent: Agent, world: World, rows: int) -> WorldVectorEnv:
+def arena(agent: Agent, world: World, rows: int, takes_parts: bool = True) -> WorldVectorEnv:
     """Observations are standardised features. Actions count from 0, or lie in [-1, 1], or are a pair of both."""
     space = gym.spaces.Box(-np.inf, np.inf, (agent.dynamics.feature_size,), np.float32)
-    view = WorldView(space, lambda state: agent.controller.standardise(agent.dynamics.features(state)).numpy())
-    layout, config = agent.controller.layout, agent.config.controller
+    view = WorldView(space, lambda state: agent.network.standardise(agent.dynamics.features(state)).numpy())
+    layout = agent.controller.layout
     count = len(layout.choices)
     if count == 1 and not layout.continuous:
         return WorldVectorEnv(world, view, DiscreteSpec(n=layout.size), rows)
-    if not count or (config.kind == "rllib" and config.algorithm == "sac"):
+    if not count or not takes_parts:
         return WorldVectorEnv(_Choosing(world, layout), view, _numbers(layout.size), rows)
     choices = MultiDiscreteSpec(shape=(count,), dtype="int64", nvec=layout.choices, start=(0,) * count)
     action = TupleSpec(parts=(choices, _numbers(layout.continuous))) if layout.continuous else choices

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
+from dreamray.agents.mppi import planning
 from dreamray.agents.policies import Perceiving
 from dreamray.core.errors import InputError
 from dreamray.core.tensor_file import with_prefix
@@ -25,15 +26,15 @@ class DeployedAgent:
         self._observations = Observations(agent_spec.spec)
         self._actions = Actions(agent_spec.spec.action)
         self._repeat = agent_spec.env.action_repeat
-        self._plans = agent.plans
+        self._takes_goals = agent.follows_goals
         self.reset()
 
     def reset(self, goal: Any = None) -> None:
         """Call at the start of every episode. A planner takes an observation to get to, in place of its own goal."""
-        if goal is not None and not self._plans:
+        if goal is not None and not self._takes_goals:
             raise InputError("this agent was trained on rewards, and takes no goal; train with controller.kind=ilqr")
         self._goal = {} if goal is None else with_prefix("goal", self._batch(goal, 1))
-        self._memory = self._policy.begin(1)
+        self._memory = self._policy.initial(1)
         self._action: Any = None
         self._steps = 0
 
@@ -60,12 +61,13 @@ class DeployedAgent:
         return {key: torch.from_numpy(value) for key, value in self._observations.to_model(obs, rows).items()}
 
 
-def load(run: str | os.PathLike[str], *, expectation: float | None = None) -> DeployedAgent:
+def load(run: str | os.PathLike[str], *, expectation: float | None = None, plan: bool = False) -> DeployedAgent:
     """The best agent of a run folder, or the one in an agent file. Imports no Ray and runs no stored code.
 
     `expectation` replaces the run's `dynamics.expectation`, as for a sensor that is noisier than in training.
+    With `plan`, an actor-critic's agent plans each action by MPPI.
     """
-    agent = Agent.load(run)
+    agent = planning(Agent.load(run)) if plan else Agent.load(run)
     if expectation is not None:
         if not 0 <= expectation < 1:
             raise InputError(f"expectation is {expectation}; give a share from 0 to below 1")

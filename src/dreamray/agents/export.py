@@ -30,8 +30,10 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
     if path.suffix.lower() != ".onnx" or not path.parent.is_dir():
         raise InputError(f"cannot write {path}; name a file that ends in .onnx, in a folder that exists")
     agent = Agent.load(run)
-    if agent.plans:
-        raise InputError("a planner solves equations at each step, which ONNX cannot; use dreamray.load for this agent")
+    if agent.controller.plans:
+        raise InputError(
+            "a planner searches at each step, which an ONNX graph cannot; use dreamray.load for this agent"
+        )
     graph = _Graph(agent).eval()
     try:
         with silenced(), torch.no_grad():
@@ -67,7 +69,7 @@ class _Graph(nn.Module):
         with torch.no_grad():
             state = self._state(raw)
             # Twice, so that M has packed its weights.
-            _, memory = self._policy.act(state, self._policy.act(state, self._policy.begin(1))[1])
+            _, memory = self._policy.act(state, self._policy.act(state, self._policy.initial(1))[1])
         self._forms = {key: (value.shape, value.dtype) for key, value in memory.items()}
         self.example = (*raw, torch.zeros(2 + sum(value.numel() for value in memory.values())))
 
@@ -76,7 +78,7 @@ class _Graph(nn.Module):
         begun, held, kept = inputs[-1].split([1, 1, sum(sizes)])
         pieces = zip(self._forms.items(), kept.split(sizes), strict=True)
         memory = {key: piece.reshape(shape).to(dtype, copy=True) for (key, (shape, dtype)), piece in pieces}
-        first, later = (self._policy.act(state, given)[1] for given in ({"row": memory["row"]}, memory))
+        first, later = (self._policy.act(state, given)[1] for given in (self._policy.initial(1), memory))
         first_flat, later_flat = (torch.cat([m[key].flatten().float() for key in self._forms]) for m in (first, later))
         kept = torch.where(held > 0, kept, torch.where(begun > 0, later_flat, first_flat))
         action = dict(zip(self._forms, kept.split(sizes), strict=True))["action"]

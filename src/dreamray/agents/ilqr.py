@@ -1,101 +1,98 @@
-"""Iterative LQR in a model's latent space, for many plans at once, within action limits of -1 and 1."""
+"""iLQR as the controller: at every step it plans a way to a goal, and plays the first action."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from dreamray.agents.agent import AgentSpec
+from dreamray.agents.base import Controller
+from dreamray.agents.config import ControllerConfig
+from dreamray.agents.lqr import Ilqr, Paths
+from dreamray.core.errors import InputError
+from dreamray.core.layout import Layout
 from dreamray.core.protocols import State, select_rows
-
-STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
-
-
-class Paths(NamedTuple):
-    states: State  # [R, T+1, ...]
-    actions: Tensor  # [R, T, A]
-    cost: Tensor  # [R]
-
-    def rows(self, chosen: Tensor) -> Paths:
-        return Paths(select_rows(self.states, chosen), self.actions[chosen], self.cost[chosen])
+from dreamray.core.seeds import uniform_rows
+from dreamray.core.spaces import EnvSpec
+from dreamray.models.base import DynamicsModel
 
 
-@dataclass(frozen=True)
-class Ilqr:
-    """A path costs its codes' squared distances from its goal, plus `action_cost` times its squared actions."""
+class IlqrConfig(ControllerConfig):
+    """A planner by iterative LQR in the latent space, which needs a goal observation and no reward."""
 
-    expect: Callable[[State, Tensor], State]
-    linearise: Callable[[State, Tensor], Tensor]  # [B, Z, Z + A]
-    action_cost: float
+    WHY_NOT_REAL: ClassVar = "it has nothing to train"
 
-    def plan(self, start: State, goal: Tensor, actions: Tensor, iterations: int) -> Paths:
-        """Improve each row's first guess `[R, T, A]`. No row's cost ever rises."""
-        paths = self._follow(start, goal, actions)
-        rows = torch.arange(len(goal), device=goal.device)
-        # A step of size 0 gives the path as it was.
-        sizes = goal.new_tensor([0.0, *STEP_SIZES])
-        trials = rows.repeat_interleave(len(sizes))
-        starts, goals = select_rows(start, trials), goal[trials]
-        for _ in range(iterations):
-            steps, gains = self._gains(paths, goal)
-            stepped = (paths.actions.unsqueeze(1) + sizes[:, None, None] * steps.unsqueeze(1)).flatten(0, 1)
-            tried = self._follow(starts, goals, stepped, (gains[trials], paths.states["z"][trials]))
-            paths = tried.rows(rows * len(sizes) + tried.cost.view(len(rows), -1).nan_to_num(torch.inf).argmin(1))
-        return paths
+    horizon: int = Field(20, ge=1, le=1000)
+    """Agent steps in a plan."""
+    plans: int = Field(3, ge=1, le=1000)
+    """First guesses that are improved side by side: the last step's plan, and others at the action limits."""
+    iterations: int = Field(2, ge=1, le=1000)
+    """Improvements of each."""
+    slopes: Literal["jacobians", "matrices"] = "jacobians"
+    """`matrices` takes E2C's own A and B, which leave out how they change with z. Other models have only Jacobians."""
+    action_cost: float = Field(0.01, ge=1e-6)
+    """Weight of squared actions, whose limits are -1 and 1, against the squared distance of z from the goal's."""
 
-    def _follow(self, start: State, goal: Tensor, actions: Tensor, held: tuple[Tensor, Tensor] | None = None) -> Paths:
-        """`held` is the gains of a feedback, and the codes that it holds the path to."""
-        states, played = [start], []
-        for step, action in enumerate(actions.unbind(1)):
-            if held:
-                action = action + (held[0][:, step] * (states[-1]["z"] - held[1][:, step]).unsqueeze(1)).sum(2)
-            played.append(action.clamp(-1, 1))
-            states.append(self.expect(states[-1], played[-1]))
-        path, actions = {key: torch.stack([s[key] for s in states], dim=1) for key in start}, torch.stack(played, dim=1)
-        distance = (path["z"][:, 1:] - goal.unsqueeze(1)).square().sum((1, 2))
-        return Paths(path, actions, distance + self.action_cost * actions.square().sum((1, 2)))
+    def check(self, run: Any, spec: EnvSpec) -> None:
+        super().check(run, spec)
+        if Layout.of(spec.action).choices:
+            raise InputError("controller.kind=ilqr follows slopes, which discrete actions lack; choose another kind")
+        if chosen := spec.choice_keys:
+            raise InputError(f"controller.kind=ilqr follows slopes, and {chosen[0]!r} is discrete; choose another kind")
 
-    def _gains(self, paths: Paths, goal: Tensor) -> tuple[Tensor, Tensor]:
-        """The backward pass: steps `[R, T, A]` and feedback gains `[R, T, A, Z]`.
-
-        Codes get a last coordinate that is always 1, so that one matrix holds a value's curvature and its slope.
-        """
-        (rows, horizon, actions), size = paths.actions.shape, goal.shape[1]
-        before = {key: value[:, :-1].flatten(0, 1) for key, value in paths.states.items()}
-        slopes = self.linearise(before, paths.actions.flatten(0, 1)).unflatten(0, (rows, horizon))
-        # Over (z, 1, u).
-        motion = goal.new_zeros(rows, horizon, size + 1, size + 1 + actions)
-        motion[:, :, :size, :size], motion[:, :, :size, size + 1 :] = slopes.split([size, actions], dim=3)
-        motion[:, :, size, size] = 1
-        weights = goal.new_tensor([1.0] * size + [0.0] + [self.action_cost] * actions)
-        misses = paths.states["z"] - goal.unsqueeze(1)
-        padded = torch.nn.functional.pad(paths.actions, (0, 0, 0, 1))
-        pull = weights * torch.cat([misses, torch.zeros_like(misses[..., :1]), padded], dim=2)
-        costs = weights.diag().repeat(rows, horizon + 1, 1, 1)
-        costs[:, :, size], costs[:, :, :, size] = pull, pull
-        value, laws = costs[:, -1, : size + 1, : size + 1], []
-        keep = torch.eye(size + 1, device=goal.device).expand(rows, -1, -1)
-        for step in reversed(range(horizon)):
-            q = torch.baddbmm(costs[:, step], motion[:, step].mT, value @ motion[:, step])
-            laws.append(_law(q[:, size + 1 :], paths.actions[:, step]))
-            closed = torch.cat([keep, laws[-1]], dim=1)
-            value = closed.mT @ q @ closed
-        law = torch.stack(laws[::-1], dim=1).nan_to_num(0, 0, 0)
-        return law[..., size], law[..., :size]
+    def more_training(self) -> str:
+        return f"controller.horizon={max(20, 2 * self.horizon)}"
 
 
-def _law(q: Tensor, action: Tensor) -> Tensor:
-    """From the actions' rows of Q, their best change as a map of (z, 1). One that meets its limit has no feedback."""
-    slope, curvature = q[..., : -action.shape[1]], q[..., -action.shape[1] :]
-    if action.shape[1] == 1:
-        law = -slope / curvature
-    else:
-        # An action that is pressed against its limit cannot make up for the others.
-        free = ((action.abs() < 1) | (slope[..., -1] * action > 0)).unsqueeze(2)
-        apart = torch.where(free & free.mT, curvature, torch.eye(action.shape[1], device=q.device))
-        law = torch.linalg.solve_ex(apart, -slope * free).result
-    wanted = action + law[..., -1]
-    law = law * (wanted.abs() < 1).unsqueeze(2)
-    law[..., -1] = wanted.clamp(-1, 1) - action
-    return law
+class IlqrController(Controller):
+    Config = IlqrConfig
+    plans = True
+
+    def __init__(self, agent_spec: AgentSpec, dynamics: DynamicsModel) -> None:
+        super().__init__(agent_spec, dynamics)
+        self.goal = torch.zeros(dynamics.layout.size)
+
+    def policy(self, dynamics: DynamicsModel, explore: bool = False) -> Planner:
+        assert isinstance(self.config, IlqrConfig) and self.goal is not None
+        return Planner(self.config, dynamics, self.goal)
+
+
+class Planner:
+    """Its memory holds the goal's code, and what is left of the last step's plan."""
+
+    def __init__(self, config: IlqrConfig, dynamics: DynamicsModel, goal: Tensor) -> None:
+        self._config, self._dynamics, self._goal = config, dynamics, goal
+        slopes = dynamics.matrices if config.slopes == "matrices" else dynamics.jacobians
+        self._ilqr = Ilqr(dynamics.expect, slopes, config.action_cost)
+        self._keys = list(dynamics.start(goal.unsqueeze(0)))
+
+    def initial(self, rows: int) -> State:
+        plan = self._goal.new_zeros(rows, self._config.horizon, self._dynamics.action_size)
+        return {"goal": self._goal.repeat(rows, 1), "plan": plan, "planned": plan.new_zeros(rows, dtype=torch.long)}
+
+    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
+        actions = self.plan(state, memory).actions
+        rest = torch.cat([actions[:, 1:], actions[:, -1:]], dim=1)
+        return actions[:, 0].contiguous(), {**memory, "plan": rest, "planned": memory["planned"] + 1}
+
+    def plan(self, state: State, memory: State) -> Paths:
+        """Each row's best path."""
+        guesses = self.guesses(memory)
+        rows = torch.arange(len(guesses), device=guesses.device)
+        each = rows.repeat_interleave(self._config.plans)
+        starts = select_rows({key: state[key] for key in self._keys}, each)
+        paths = self._ilqr.plan(starts, memory["goal"][each], guesses.flatten(0, 1), self._config.iterations)
+        return paths.rows(rows * self._config.plans + paths.cost.view(len(rows), -1).argmin(1))
+
+    def guesses(self, memory: State) -> Tensor:
+        """`[B, plans, T, A]`: the last plan, then pairs of opposite ones that switch between limits once."""
+        last, others = memory["plan"], self._config.plans - 1
+        (rows, horizon, actions), pairs = last.shape, (others + 1) // 2
+        draws = uniform_rows(memory["planned"], 2 * pairs * actions).view(rows, 2, pairs, 1, actions)
+        before_switch = torch.arange(horizon, device=last.device).unsqueeze(1) < draws[:, 0] * horizon
+        fresh = torch.where(before_switch == (draws[:, 1] < 0.5), 1.0, -1.0)
+        return torch.cat([last.unsqueeze(1), fresh, -fresh], dim=1)[:, : others + 1]
+
+
+KIND = IlqrController

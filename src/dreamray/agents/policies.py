@@ -1,51 +1,13 @@
-"""Policies: a population in the dream, and the same controllers in front of real observations."""
+"""A controller in front of real observations, and random play."""
 
 import torch
 from torch import Tensor
 
-from dreamray.agents.agent import Agent
-from dreamray.agents.planner import Planner
+from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.core.layout import Layout, pedals
 from dreamray.core.protocols import Policy, State
 from dreamray.core.seeds import uniform_rows
-from dreamray.core.spaces import SpaceSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
-
-# Each episode holds its random actions with its own chance, up to this: both jitter and long moves get seen.
-_MAX_STICKINESS = 0.9
-
-
-class Population:
-    """Acts on states of M. Each of the candidates in `weights` `[P, D]` plays an equal run of rows."""
-
-    def __init__(self, agent: Agent, weights: Tensor | None = None) -> None:
-        self._dynamics, self._controller = agent.dynamics, agent.controller
-        weights = agent.controller.weights.unsqueeze(0) if weights is None else weights
-        self._candidates = len(weights)
-        self._layers = agent.controller.layers(weights.to(agent.device))
-        self._grid = torch.empty(0, device=agent.device)
-
-    def begin(self, rows: int) -> State:
-        self._grid = self._grid.new_zeros(rows, self._dynamics.feature_size)
-        return {"row": torch.arange(rows, device=self._grid.device)}
-
-    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        features, seats = self._dynamics.features(state), memory["row"]
-        # Once rows have been dropped, the rest go back to their seats, so that one product still serves all.
-        has_gaps = self._candidates > 1 and len(seats) < len(self._grid)
-        habit = self._dynamics.habitual(state)
-        if has_gaps:
-            features = self._grid.index_copy_(0, seats, features)
-            habit = (
-                None if habit is None else habit.new_zeros(len(features), habit.shape[1]).index_copy_(0, seats, habit)
-            )
-        action = self._controller.act(self._layers, features.unflatten(0, (self._candidates, -1)), habit)
-        return (action.index_select(0, seats) if has_gaps else action), memory
-
-
-def controller_policy(agent: Agent, weights: Tensor | None = None) -> Policy:
-    """C, on states of M."""
-    return Planner(agent) if agent.plans else Population(agent, weights)
 
 
 def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> State:
@@ -76,33 +38,41 @@ def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> 
 class Perceiving:
     """Acts on real observations: V encodes them and M remembers them for C. A state's `goal.*` become C's goal."""
 
-    def __init__(self, agent: Agent, weights: Tensor | None = None) -> None:
-        self._agent, self._controller = agent, controller_policy(agent, weights)
+    def __init__(self, agent: Agent, controller: Policy | None = None) -> None:
+        self._agent, self._controller = agent, controller or agent.controller.policy(agent.dynamics)
 
-    def begin(self, rows: int) -> State:
-        return self._controller.begin(rows)
+    def initial(self, rows: int) -> State:
+        return self._controller.initial(rows)
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         if goal := under_prefix("goal", state):
             memory = memory | {"goal": self._agent.codec.encode_alone(goal)}
         before = under_prefix("belief", memory)
         belief = perceive(self._agent, under_prefix("obs", state), before, memory.get("action"))
-        action, memory = self._controller.act(belief, memory)
+        action, memory = self._controller.act(state | belief, memory)
         return action, {**memory, **with_prefix("belief", belief), "action": action}
 
 
 class Exploring:
     """Plays held random actions on a share of the steps, and `policy` on the rest. With no policy, on all."""
 
-    def __init__(self, space: SpaceSpec, policy: Perceiving | None = None, share: float = 1.0) -> None:
-        self._layout, self._pedals, self._policy, self._share = Layout.of(space), pedals(space), policy, share
+    def __init__(
+        self, agent_spec: AgentSpec, policy: Perceiving | None = None, share: float = 1.0, stickiness: float = 0.0
+    ) -> None:
+        self._most_stickiness = stickiness
+        self._layout, self._policy, self._share = Layout.of(agent_spec.spec.action), policy, share
+        self._pedals = pedals(agent_spec.spec.action, agent_spec.env.pedals)
 
-    def begin(self, rows: int) -> State:
-        return self._policy.begin(rows) if self._policy else {}
+    def initial(self, rows: int) -> State:
+        return self._policy.initial(rows) if self._policy else {}
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         draws = uniform_rows(state["rng_key"], 3 + self._layout.size)
-        stickiness, hold, is_random = (draws[:, 0:1] * _MAX_STICKINESS, draws[:, 1:2], draws[:, 2:3] < self._share)
+        stickiness, hold, is_random = (
+            draws[:, 0:1] * self._most_stickiness,
+            draws[:, 1:2],
+            draws[:, 2:3] < self._share,
+        )
         scores, numbers = self._layout.split(draws[:, 3:] * 2 - 1)
         # A pedal is left alone half of the time, or a brake would nearly always be on.
         random = self._layout.choose(scores, torch.where(self._pedals, (2 * numbers - 1).clamp(min=-1), numbers))

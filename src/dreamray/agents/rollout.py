@@ -27,7 +27,7 @@ class _Rows:
 
     def __init__(self, world: World, policy: Policy, seeds: Sequence[int]) -> None:
         self._world, self._policy = world, policy
-        self.state, self.memory = world.reset(seeds), policy.begin(len(seeds))
+        self.state, self.memory = world.reset(seeds), policy.initial(len(seeds))
         self.numbers = torch.arange(len(seeds), device=self.state["rng_key"].device)
         self.returns = torch.zeros_like(self.numbers, dtype=torch.float32)
         self.survival = torch.ones_like(self.returns)

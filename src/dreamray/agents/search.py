@@ -1,12 +1,16 @@
 """CMA-ES behind ask and tell: seeded, independent of BLAS threads, and restored without a pickle."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from dreamray.agents.config import CmaConfig
 from dreamray.core.errors import RunError
+
+if TYPE_CHECKING:
+    from dreamray.agents.cma import CmaConfig
 
 
 class Search:

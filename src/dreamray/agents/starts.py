@@ -1,13 +1,16 @@
 """States of M at real steps, for dreams to start from."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
-from dreamray.core.protocols import Dynamics, State
-from dreamray.data.sampler import Sampler
-from dreamray.data.store import EpisodeStore
-from dreamray.models import coverage
+from dreamray.agents.base import Cycle
+from dreamray.agents.workers import Payload
+from dreamray.core.protocols import State
+from dreamray.data.replay import Replay
+from dreamray.models.base import DynamicsModel
 
 _MOST_STATES = 32_768
 _MOST_BYTES = 2**26
@@ -16,40 +19,38 @@ _STRIDE = 4
 _ROWS_AT_ONCE = 512
 
 
-def training_starts(agent: Agent, codes: EpisodeStore, rng: np.random.Generator) -> State:
-    """Also sets the scale of the controller's inputs and what the data covers, from the stored episodes."""
-    dynamics, agent_spec = agent.dynamics, agent.config
-    stretch = agent_spec.dynamics.window
-    positions = _positions(codes, _affordable(agent, _MOST_STATES), stretch, rng)
-    states = replayed_states(dynamics, codes, positions, stretch)
-    agent.controller.calibrate(dynamics.features(states))
-    if agent.coverage is not None:
-        steps = Sampler(codes.episodes).sample(coverage.SAMPLES, 1, rng)
-        agent.coverage.calibrate(torch.cat([steps.obs["mean"][:, 0], steps.action[:, 0]], dim=1))
-    controller = agent_spec.controller
-    share = controller.fresh_starts if controller.kind == "actor_critic" else 1 - agent_spec.dream.replayed_starts
-    fresh = round(len(positions) * share)
+def with_starts(cycle: Cycle, fresh_share: float) -> Payload:
+    """The cycle's payload with states for dreams to start from. Also sets the units of a new controller's inputs."""
+    agent, rng = cycle.payload.agent, np.random.default_rng(cycle.seed)
+    dynamics, stretch = agent.dynamics, agent.config.dynamics.window
+    positions = _positions(cycle.replay.lengths, affordable(agent, _MOST_STATES), stretch, rng)
+    states = replayed_states(dynamics, cycle.replay, positions)
+    agent.network.calibrate(dynamics.features(states))
+    fresh = round(len(positions) * fresh_share)
     for key, value in dynamics.start(agent.first_codes[torch.arange(fresh) % len(agent.first_codes)]).items():
         states[key][:fresh] = value
-    return states
+    return replace(cycle.payload, starts=states)
 
 
-def some_states(agent: Agent, codes: EpisodeStore, most: int, rng: np.random.Generator) -> tuple[State, np.ndarray]:
+def some_states(agent: Agent, replay: Replay, most: int, rng: np.random.Generator) -> tuple[State, np.ndarray]:
     """M's states at steps drawn one by one, and where those are."""
-    positions = Sampler(codes.episodes).positions(_affordable(agent, most), rng)
-    return replayed_states(agent.dynamics, codes, positions, agent.config.dynamics.window), positions
+    positions = replay.positions(affordable(agent, most), rng)
+    return replayed_states(agent.dynamics, replay, positions), positions
 
 
 @torch.no_grad()
-def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarray, stretch: int) -> State:
-    """The state at each `(episode, step)`, after following between one and two stretches of real steps before it."""
+def replayed_states(dynamics: DynamicsModel, replay: Replay, positions: np.ndarray) -> State:
+    """The state at each `(episode, step)`, after following between one and two windows of real steps before it."""
+    states = dynamics.start(torch.from_numpy(replay.codes[replay.firsts[positions[:, 0]] + positions[:, 1]]))
+    if not dynamics.has_memory:
+        return states
+    stretch = dynamics.config.window
     firsts = np.maximum(positions[:, 1] // stretch - 1, 0) * stretch
     origins, rows = np.unique(np.stack([positions[:, 0], firsts], axis=1), axis=0, return_inverse=True)
-    leads, sampler = positions[:, 1] - firsts, Sampler(codes.episodes)
-    states = dynamics.start(torch.zeros(len(positions), codes.episodes[0].obs["mean"].shape[1]))
+    leads = positions[:, 1] - firsts
     for top in range(0, len(origins), _ROWS_AT_ONCE):
         wanted = np.flatnonzero((rows >= top) & (rows < top + _ROWS_AT_ONCE))
-        batch = sampler.windows(origins[top : top + _ROWS_AT_ONCE], 2 * stretch)
+        batch = replay.windows(origins[top : top + _ROWS_AT_ONCE], 2 * stretch)
         state = dynamics.start(batch.obs["mean"][:, 0])
         for step in range(leads[wanted].max() + 1):
             if step:
@@ -60,14 +61,13 @@ def replayed_states(dynamics: Dynamics, codes: EpisodeStore, positions: np.ndarr
     return states
 
 
-def _affordable(agent: Agent, states: int) -> int:
+def affordable(agent: Agent, states: int) -> int:
     state_bytes = sum(value.nbytes for value in agent.dynamics.start(agent.first_codes[:1]).values())
     return min(states, max(1, _MOST_BYTES // state_bytes))
 
 
-def _positions(codes: EpisodeStore, most: int, stretch: int, rng: np.random.Generator) -> np.ndarray:
+def _positions(lengths: np.ndarray, most: int, stretch: int, rng: np.random.Generator) -> np.ndarray:
     """In random order, and all steps equally likely."""
-    lengths = np.array([len(episode) for episode in codes])
     counts = -(-lengths // stretch)
     ends, stride = counts.cumsum(), int(np.clip(lengths.sum() // most, 1, min(_STRIDE, stretch)))
     chosen = rng.choice(ends[-1], min(ends[-1], -(-ends[-1] * most * stride // lengths.sum())), replace=False)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import Exploring, Perceiving, Population, controller_policy
+from dreamray.agents.network import Population
+from dreamray.agents.policies import Exploring, Perceiving
 from dreamray.agents.rollout import rollout
 from dreamray.agents.workers import Payload, Task, Workers
 from dreamray.core.episode import Episode, Outcome
-from dreamray.core.protocols import Policy
 from dreamray.envs.dream import LockstepDream
 from dreamray.envs.long_dream import for_scoring
 from dreamray.envs.pool import EnvPool
@@ -36,20 +36,28 @@ class RealTask:
     seeds: Sequence[int]
     weights: np.ndarray | None = None
     allowance: int | None = None
-    random_share: float = 0.0
+    random_share: float | None = None
+    """None plays the agent as it is deployed. Otherwise it explores, and this share of its actions are random."""
     record: bool = False
     bounds: Bounds = WHOLE
+    stickiness: float = 0.0
 
     def __call__(self, pool: EnvPool, payload: Payload) -> Played:
         return pool.retrying(lambda: self._play(pool, payload))
 
     def _play(self, pool: EnvPool, payload: Payload) -> Played:
-        spec = payload.agent.config.spec
-        agent = Perceiving(payload.agent, None if self.weights is None else torch.tensor(self.weights))
-        policy: Policy = agent
+        agent, policy = (
+            payload.agent,
+            payload.agent.controller.policy(payload.agent.dynamics, self.random_share is not None),
+        )
+        if self.weights is not None:
+            policy = Population(agent.controller, agent.dynamics, torch.tensor(self.weights))
+        policy = Perceiving(agent, policy)
         if self.random_share:
-            policy = Exploring(spec.action, agent if self.random_share < 1 else None, self.random_share)
-        world = RealWorld(pool, spec, self.allowance, self.record, self.bounds, payload.agent.plans)
+            policy = Exploring(
+                agent.config, policy if self.random_share < 1 else None, self.random_share, self.stickiness
+            )
+        world = RealWorld(pool, agent.config.spec, self.allowance, self.record, self.bounds, agent.follows_goals)
         rollout(world, policy, self.seeds)
         outcomes = world.outcomes()
         returns = np.array([outcome.total_reward for outcome in outcomes])
@@ -69,13 +77,16 @@ class DreamTask:
         dream = payload.dream(horizon=self.horizon)
         # A CUDA graph replays one step, so its noise must be drawn within it.
         world = dream if agent.device.type == "cuda" else LockstepDream(dream)
-        returns, steps = rollout(world, Population(agent, torch.tensor(self.weights)), self.seeds)
+        returns, steps = rollout(
+            world, Population(agent.controller, agent.dynamics, torch.tensor(self.weights)), self.seeds
+        )
         return Played(returns.numpy().astype(np.float64), steps)
 
 
 def dream_returns(agent: Agent, seeds: Sequence[int], weights: Tensor | None = None, **changes: Any) -> np.ndarray:
     """Of whole episodes in this process, with no penalty."""
-    policy = controller_policy(agent, None if weights is None else weights.unsqueeze(0))
+    controller, dynamics = agent.controller, agent.dynamics
+    policy = controller.dream_policy(dynamics) if weights is None else Population(controller, dynamics, weights[None])
     parts = [seeds[first : first + _DREAMS_AT_ONCE] for first in range(0, len(seeds), _DREAMS_AT_ONCE)]
     dream = for_scoring(agent.dream(**changes))
     return torch.cat([rollout(dream, policy, part).returns for part in parts]).double().numpy()

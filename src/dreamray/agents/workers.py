@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
@@ -15,7 +14,8 @@ from dreamray.core.threads import torch_threads
 from dreamray.envs.dream import Dream
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
-from dreamray.models.curiosity import Curiosity
+from dreamray.envs.travel import Surroundings
+from dreamray.models.ensemble import Ensemble
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,27 @@ class Payload:
 
     agent: Agent
     starts: State | None = None
-    curiosity: Curiosity | None = None
+    ensemble: Ensemble | None = None
+    curiosity: float = 0.0
+    """The most that a step earns for the ensemble's disagreement."""
 
     def dream(self, **changes: Any) -> Dream:
-        """The one that C is trained in."""
-        offset, curiosity = float(self.agent.dynamics.reward_offset), self.curiosity
-        dream = self.agent.training_dream(self.starts, reward_offset=offset, **changes)
-        if curiosity is None:
+        """The one that the controller is trained in."""
+        offset = float(self.agent.dynamics.reward_offset)
+        dream, ensemble = self.agent.training_dream(self.starts, reward_offset=offset, **changes), self.ensemble
+        if ensemble is None:
             return dream
 
-        def penalty(state: State, action: Tensor) -> Tensor:
-            bonus = curiosity(torch.cat([self.agent.dynamics.features(state), action], dim=1))
-            return (dream.penalty(state, action) if dream.penalty else 0) - bonus
+        def penalty(code: Tensor, action: Tensor) -> Tensor:
+            return (dream.penalty(code, action) if dream.penalty else 0) - self.curiosity * ensemble.novelty(
+                code, action
+            )
 
         return replace(dream, penalty=penalty)
+
+    def on(self, device: str) -> Payload:
+        ensemble = self.ensemble and copy.deepcopy(self.ensemble).to(device)
+        return Payload(self.agent.on(device), moved(self.starts, device), ensemble, self.curiosity)
 
 
 # A task is seeded and its size does not depend on the workers, so its result is the same wherever it runs.
@@ -55,6 +62,36 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
+class Pools(Protocol):
+    """Where a trainer's tasks can run."""
+
+    @property
+    def here(self) -> Workers:
+        """This process, on one thread."""
+
+    @property
+    def collectors(self) -> Workers:
+        """They have the real env."""
+
+    @property
+    def dreamers(self) -> Workers: ...
+
+    @property
+    def fitter(self) -> Workers: ...
+
+    @property
+    def surroundings(self) -> Surroundings:
+        """Connects to Ray."""
+
+    def free_cpus(self) -> int:
+        """Ends the CPU actors, for a library that starts its own, and gives how many it may start."""
+
+    def note_tasks(self, count: int, advice: str) -> None:
+        """Tells the user if so few tasks at a time leave many workers idle."""
+
+    def say(self, text: str) -> None: ...
+
+
 class InProcessWorkers:
     """Tasks find the shipment on `device`, and give their results on the CPU."""
 
@@ -64,8 +101,7 @@ class InProcessWorkers:
         self._payload: Payload | None = None
 
     def broadcast(self, payload: Payload) -> None:
-        curiosity = payload.curiosity and copy.deepcopy(payload.curiosity).to(self.device)
-        self._payload = Payload(payload.agent.on(self.device), moved(payload.starts, self.device), curiosity)
+        self._payload = payload.on(self.device)
 
     def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         assert self._payload is not None

@@ -1,16 +1,20 @@
 """Looking at the env, and at any logs, to settle the settings that depend on them."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dreamray.config.run import RunConfig, settle_kinds
+from dreamray.agents.config import CONTROLLERS
+from dreamray.agents.network import NetworkController
+from dreamray.config.run import KINDS, RunConfig, settle_kinds
 from dreamray.config.sources import Table, merge, presets, special_defaults, stack
 from dreamray.core.errors import InputError, RunError, did_you_mean
+from dreamray.core.kinds import kind_of
 from dreamray.core.layout import Layout
 from dreamray.core.spaces import EnvSpec
 from dreamray.data.offline import require_same_view
@@ -23,12 +27,22 @@ from dreamray.envs.pool import EnvPool
 from dreamray.envs.spaces import describe_spaces, to_space
 from dreamray.envs.targets import threshold_of
 from dreamray.models.encoders.supervision import labelled_sides
-from dreamray.models.kinds import dynamics_class, import_plugin
 
 # For logs in which no episode reached a time limit.
 _LEAST_DREAM_STEPS = 1000
-_LONG_EPISODE_STEPS = 900
-_QUICK_FRAMES_A_SECOND, _QUICK_REPEAT = 50, 4
+CASES = {
+    "vectors": "no observation is an image, and there is an env",
+    "numbers": "all observations are plain numbers, as a Box's are, and there is an env",
+    "gradients": "`numbers` holds, and gradients pass through the dynamics model",
+    "continuous actions": "no observation is an image, and some action is a Box",
+    "images": "some observation is an image",
+    "labelled vectors": "`codec.losses` is set, and no observation is an image",
+    "vectors and a budget": "`vectors` holds, and `budget.real_steps` is set",
+    "frequent updates": "`collect.every` is above 0",
+    "logs": "`collect.store` is set",
+    "offline": "there is no env",
+    "real arena": "`controller.arena` is `real`",
+}
 
 
 @dataclass(frozen=True)
@@ -36,14 +50,7 @@ class EnvFacts:
     spec: EnvSpec
     max_steps: int
     target_return: float = math.inf
-    declared_limit: int | None = None
     resets_repeat: bool = True
-    frames_a_second: float = 0
-
-    @property
-    def has_quick_images(self) -> bool:
-        is_steered = self.spec.image_keys and Layout.of(self.spec.action).continuous
-        return bool(is_steered) and self.frames_a_second >= _QUICK_FRAMES_A_SECOND
 
 
 def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
@@ -69,38 +76,70 @@ def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
             spec = spec.with_float_images(pool.retrying(lambda: Observations(spec).misfits(_first_obs(pool))))
         # No seed makes hardware repeat itself.
         repeats = not with_resets or config.rig or pool.retrying(lambda: _resets_repeat(pool, Observations(spec)))
-        pace = env.metadata.get("render_fps") or 0
-        return EnvFacts(spec, limit or DEFAULT_MAX_STEPS, target, limit, repeats, pace)
+        return EnvFacts(spec, limit or DEFAULT_MAX_STEPS, target, repeats)
 
 
 def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_env) -> tuple[RunConfig, EnvSpec]:
     asked = RunConfig.parse(settings)
-    import_plugin(asked.dynamics.kind)
-    dynamics_class(asked.dynamics.kind)
     logs = EpisodeStore.open(asked.collect.store) if asked.collect.store else None
     if logs:
         asked = RunConfig.parse(settings := stack({"env": _view_of(logs.spec, asked.is_offline)}, settings))
     facts = _facts_of_logs(logs, asked.env) if logs and asked.is_offline else inspect(asked.env)
     if logs:
         require_same_view(logs, facts.spec, with_actions=True)
-    if facts.has_quick_images and "action_repeat" not in asked.env.model_fields_set:
-        settings = stack({"env": {"action_repeat": _QUICK_REPEAT}}, settings)
-        facts = replace(facts, spec=facts.spec.model_copy(update={"action_repeat": _QUICK_REPEAT}))
     own_labels = [loss.label or name for name, loss in asked.codec.losses.items() if not loss.store]
     settled = {
         "target_return": facts.target_return if asked.target_return is None else asked.target_return,
         "env": {"max_steps": facts.max_steps, "labels": list(dict.fromkeys([*asked.env.labels, *own_labels]))},
     }
-    config = RunConfig.parse(stack(*_defaults_for(asked, facts), merge(settle_kinds(settings), settled)))
+    config = with_defaults(merge(settings, settled), facts.spec)
     # Before any real step is spent.
     config.finetune.require_room(config.env.step_limit)
     _check_losses(config, facts.spec, logs)
-    _check_kinds(config, facts.spec)
-    if config.controller.kind == "rllib":
-        from dreamray.platform.rllib_config import algorithm_config
-
-        algorithm_config(config.controller)
+    for section in (config.controller, config.dynamics):
+        section.check(config, facts.spec)
+    if config.finetune.steps and not issubclass(CONTROLLERS.find(config.controller.kind), NetworkController):
+        raise InputError(f"finetune.steps needs a controller that is a network, and {config.controller.kind} is none")
     return config, facts.spec
+
+
+def with_defaults(settings: Table, spec: EnvSpec) -> RunConfig:
+    """Some cases follow from other defaults, so the tables are laid again until the cases stay the same."""
+    general, asked = special_defaults(), RunConfig.parse(settings)
+    cases, kinds = _cases(asked, spec), {}
+    if str(settings.get("controller", {}).get("arena")).lower() == "real":
+        cases.add("real arena")
+    for name, registry in KINDS.items():
+        named = [kind_of(table.get(name)) for case, table in general.items() if case in cases]
+        kinds[name] = {"kind": (kind := kind_of(settings.get(name)) or [*filter(None, named)][-1])}
+        cases |= {"gradients"} if "numbers" in cases and getattr(registry.find(kind), "has_gradients", False) else set()
+    own = [table for name, each in KINDS.items() for table in each.find(kinds[name]["kind"]).Config.default_tables()]
+    while True:
+        defaults = functools.reduce(merge, [table for case, table in [*general.items(), *own] if case in cases], {})
+        config = RunConfig.parse(merge(defaults, settle_kinds(merge(settings, kinds))))
+        found = _cases(config, spec) | config.dynamics.cases(cases) | config.controller.cases(cases)
+        if (found := found | (cases & {"gradients"})) == cases:
+            return config
+        cases = found
+
+
+def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
+    has_images = bool(spec.image_keys)
+    is_vector = not (has_images or config.is_offline)
+    applies = {
+        "always": True,
+        "vectors": is_vector,
+        "numbers": is_vector and not (spec.choice_keys or config.codec.layers or config.codec.losses),
+        "continuous actions": not has_images and Layout.of(spec.action).continuous,
+        "images": has_images,
+        "labelled vectors": not has_images and config.codec.losses,
+        "vectors and a budget": is_vector and config.budget.real_steps,
+        "frequent updates": config.collect.every,
+        "logs": config.collect.store,
+        "offline": config.is_offline,
+        "real arena": config.controller.arena == "real",
+    }
+    return {case for case, holds in applies.items() if holds}
 
 
 def _first_obs(pool: EnvPool) -> Any:
@@ -125,50 +164,6 @@ def _facts_of_logs(logs: EpisodeStore, config: EnvConfig) -> EnvFacts:
     is_limit = "truncated" in endings or all(episode.ending != "terminated" for episode in logs)
     steps = longest if is_limit else max(longest, _LEAST_DREAM_STEPS)
     return EnvFacts(spec, config.max_steps or steps * config.action_repeat)
-
-
-def _defaults_for(asked: RunConfig, facts: EnvFacts) -> list[Table]:
-    controller, dynamics, has_images = asked.controller, asked.dynamics, bool(facts.spec.image_keys)
-    is_e2c = dynamics.kind == "e2c"
-    is_continuous = not has_images and bool(Layout.of(facts.spec.action).continuous)
-    is_open = not (has_images or asked.budget.real_steps or asked.is_offline)
-    applies = {
-        "images": has_images,
-        "continuous_control": is_continuous,
-        "long_continuous_control": is_continuous and (facts.declared_limit or 0) >= _LONG_EPISODE_STEPS,
-        "open_ended": is_open and "rounds" not in asked.model_fields_set and controller.kind == "actor_critic",
-        "open_ended_collecting": is_open and "steps" not in asked.collect.model_fields_set,
-        "labelled_vectors": not has_images and bool(asked.codec.losses),
-        "quick_images": facts.has_quick_images,
-        "world_machine": asked.dynamics.kind == "world_machine",
-        "world_machine_on_images": asked.dynamics.kind == "world_machine" and has_images,
-        "e2c": is_e2c,
-        "e2c_on_images": is_e2c and has_images,
-        "e2c_fitted_afterwards": is_e2c and has_images and "joint" in dynamics.model_fields_set and not dynamics.joint,
-        "e2c_as_published": is_e2c and getattr(dynamics, "loss", None) == "published",
-        "with_logs": bool(asked.collect.store),
-        "offline": asked.is_offline,
-        "real_arena": controller.arena == "real",
-    }
-    if controller.kind == "rllib":
-        applies |= {controller.algorithm: True, f"{controller.algorithm}_in_the_real_arena": applies["real_arena"]}
-    chosen = {"dynamics": {"kind": asked.dynamics.kind}, "controller": {"kind": controller.kind}}
-    return [settle_kinds(stack(table, chosen)) for case, table in special_defaults().items() if applies.get(case)]
-
-
-def _check_kinds(config: RunConfig, spec: EnvSpec) -> None:
-    chosen = [key for key, part in spec.learned_parts.items() if part.choices]
-    if config.controller.kind == "ilqr" and Layout.of(spec.action).choices:
-        raise InputError("controller.kind=ilqr follows slopes, which discrete actions lack; use actor_critic or cma")
-    if config.controller.kind == "ilqr" and chosen:
-        raise InputError(f"controller.kind=ilqr follows slopes, and {chosen[0]!r} is discrete; use actor_critic or cma")
-    if chosen and not dynamics_class(config.dynamics.kind).takes_choices:
-        raise InputError(
-            f"dynamics.kind={config.dynamics.kind} is linear in z, and observation {chosen[0]!r} is discrete; "
-            "use mdn_rnn, or leave it out with env.keys"
-        )
-    if getattr(config.dynamics, "loss", None) == "published" and not (config.dynamics.joint and spec.all_images):
-        raise InputError("dynamics.loss=published trains an encoder of images; it needs only those, and dynamics.joint")
 
 
 def _check_losses(config: RunConfig, spec: EnvSpec, logs: EpisodeStore | None) -> None:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
-from dreamray.agents.config import ActorCriticConfig, ControllerConfig, controller_kind
+from dreamray.agents.config import CONTROLLERS, AnyControllerConfig, ControllerConfig
 from dreamray.config.stages import BudgetConfig, CollectConfig, EvaluationConfig, FinetuneConfig
 from dreamray.core.errors import InputError, did_you_mean
-from dreamray.core.jobs import without_job_folder
+from dreamray.core.kinds import import_plugin, kind_of
+from dreamray.core.ray_jobs import without_job_folder
 from dreamray.core.settings import Settings
 from dreamray.envs.config import DreamConfig, EnvConfig
-from dreamray.models.config import CodecConfig, DynamicsConfig, LossConfig, MdnRnnConfig, dynamics_kind
+from dreamray.models.config import DYNAMICS, CodecConfig, DynamicsConfig, DynamicsModelConfig, LossConfig
 
 # What may differ when a run is resumed. None of them changes what has been learned so far.
 CHANGEABLE_KEYS = (
@@ -29,22 +30,23 @@ CHANGEABLE_KEYS = (
     "gpus",
     "env.timeout",
     "env.retries",
+    "env.pedals",
 )
-# The sections that have kinds, and how each tells its own.
-KIND_OF = {"dynamics": dynamics_kind, "controller": controller_kind}
+# The sections that have kinds.
+KINDS = {"dynamics": DYNAMICS, "controller": CONTROLLERS}
 
 
 class RunConfig(Settings):
     """The run as a whole."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     """Of this format."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The same seed gives the same agent, at any number of workers."""
     rounds: int = Field(6, ge=1)
-    """Most rounds of collecting, fitting, training C and selecting."""
-    patience: int | None = Field(None, ge=1)
-    """Stop after this many rounds in a row without a higher real return. Default: never."""
+    """Most rounds. A round is a stretch of collecting and learning that ends in a score."""
+    patience: Annotated[int, BeforeValidator(lambda rounds: rounds or 0)] = Field(0, ge=0)
+    """Stop after this many rounds in a row without a higher real return; 0 never does."""
     target_return: float | None = Field(None, allow_inf_nan=True, ge=-math.inf)
     """Stop when a round's real return is two standard errors above this. Default: the env's threshold, or inf."""
     report: bool = True
@@ -63,9 +65,9 @@ class RunConfig(Settings):
     budget: BudgetConfig = BudgetConfig()
     collect: CollectConfig = CollectConfig()
     codec: CodecConfig = CodecConfig()
-    dynamics: DynamicsConfig = MdnRnnConfig()
+    dynamics: DynamicsConfig = DynamicsModelConfig()
     dream: DreamConfig = DreamConfig()
-    controller: ControllerConfig = ActorCriticConfig()
+    controller: AnyControllerConfig = ControllerConfig()
     finetune: FinetuneConfig = FinetuneConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
 
@@ -85,35 +87,56 @@ class RunConfig(Settings):
         return bool(self.budget.real_steps) and self.evaluation.episodes is None and not self.is_offline
 
     @property
-    def is_guarded(self) -> bool:
-        """C is trained in the dream, and can be checked outside it."""
-        return self.controller.arena == "dream" and self.controller.kind != "ilqr" and not self.is_offline
+    def dreams_and_plays(self) -> bool:
+        """The controller is trained in the dream, and can be tried outside it."""
+        return self.controller.arena == "dream" and not self.is_offline
+
+    @property
+    def plugins(self) -> list[str]:
+        return [kind for kind in (self.dynamics.kind, self.controller.kind) if ":" in kind]
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> RunConfig:
+        """A section that names no kind is left for `resolve`, but for the spelling of its keys."""
+        # These come first, since their mistakes can be reported without waiting for torch.
+        general = {
+            name: value for name, value in settings.items() if not (name in KINDS and isinstance(value, Mapping))
+        }
+        cls._validate(general)
+        for name in KINDS.keys() & settings.keys() - general.keys():
+            if kind := kind_of(section := settings[name]):
+                if ":" in kind:
+                    import_plugin(kind.partition(":")[0])
+                KINDS[name].find(kind)
+                general[name] = settle_kinds({name: section})[name]
+            else:
+                for key in (f"{name}.{key}" for key in section if key not in KINDS[name].names):
+                    if key not in all_keys():
+                        raise InputError(f"unknown key {key}; {_suggest_key(key)}")
+        return cls._validate(general)._whole()
+
+    @classmethod
+    def _validate(cls, settings: Mapping[str, Any]) -> RunConfig:
         try:
-            return cls.model_validate(settle_kinds(settings))._whole()
+            return cls.model_validate(settings)
         except ValidationError as error:
             # A misspelt key often explains the other complaints.
             problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         section, *inner = map(str, problem["loc"] or ["the config"])
-        kinds = kinds_of(section)
-        kind = inner.pop(0) if kinds and inner else None
         # The branches of a union of values are named in the path too.
         key = ".".join([section, *(part for part in inner if not part.startswith(("constrained-", "literal[")))])
-        if problem["type"] == "union_tag_invalid":
-            raise InputError(f"{key}.kind cannot be {problem['input']['kind']!r:.80}; choose from {', '.join(kinds)}")
         if problem["type"] == "extra_forbidden":
-            if owners := [other for other, model in kinds.items() if inner[0] in model.model_fields]:
-                raise InputError(f"{key} is for {section}.kind={owners[0]}, not {kind}; change one or the other")
+            configs = KINDS[section].configs() if section in KINDS else {}
+            if owners := [other for other, config in configs.items() if inner[0] in config.model_fields]:
+                raise InputError(
+                    f"{key} is for {section}.kind={' or '.join(owners)}, not {kind_of(settings[section])}; "
+                    "change one or the other"
+                )
             misspelt = next(iter(flatten({key: problem["input"]})), key)
             raise InputError(f"unknown key {misspelt}; {_suggest_key(misspelt)}")
         if problem["type"] == "model_type":
             keys = ", ".join(known for known in all_keys() if known.startswith(f"{key}."))
             raise InputError(f"{key} is a group of settings; set one of {keys}")
-        if key == "controller.arena" and problem["input"] == "real":
-            reason = str(kinds[str(kind)].model_fields["arena"].description).lower().rstrip(".")
-            raise InputError(f"controller.kind={kind} has no real arena, since {reason}; use cma or rllib")
         cause = problem["msg"].removeprefix("Value error, ")
         if isinstance(problem["input"], Mapping) and problem["type"] == "value_error":
             raise InputError(f"{key}: {cause}")
@@ -128,14 +151,12 @@ class RunConfig(Settings):
             raise InputError("env.rig needs an env; set env.id, or leave it out")
         if self.is_offline and self.controller.arena == "real":
             raise InputError("controller.arena=real needs an env; set env.id, or leave it out")
-        if self.finetune.steps and (self.is_offline or self.controller.kind == "ilqr"):
-            raise InputError("finetune.steps needs an env, and a controller with weights; leave it out")
+        if self.is_offline and (self.finetune.steps or self.collect.every):
+            raise InputError(
+                f"{'finetune.steps' if self.finetune.steps else 'collect.every'} needs an env; leave it out"
+            )
         if self.finetune.steps >= (self.budget.real_steps or math.inf) - 1:
             raise InputError("finetune.steps takes all of budget.real_steps, and leaves none to learn from; lower it")
-        if self.dynamics.habit_weight and (
-            self.controller.kind in ("rllib", "ilqr") or getattr(self.controller, "action_order", None)
-        ):
-            raise InputError("dynamics.habit_weight is for controller.kind=actor_critic, or cma with no action_order")
         return self
 
     def to_toml(self) -> str:
@@ -144,51 +165,39 @@ class RunConfig(Settings):
     def check_continues(self, stored: RunConfig) -> None:
         old, new = stored.flat(), self.flat()
         for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
-            # The default of the last follows the budget, and it matters only in the first collecting.
-            if key not in (*CHANGEABLE_KEYS, "collect.most_steps") and old.get(key) != new.get(key):
+            if key not in CHANGEABLE_KEYS and old.get(key) != new.get(key):
                 raise InputError(
                     f"{key} is {new.get(key)!r} but the run in that folder has {old.get(key)!r}; "
-                    "give the stored value, or another --out"
+                    "give the stored value, that folder's config.toml as the source, or another --out"
                 )
 
     def flat(self) -> dict[str, Any]:
         """By dotted key, for comparing."""
-        flat = flatten(self.model_dump()) | {"env.id": without_job_folder(self.env.id)}
-        # Sweep folders of format 1 list every key of that time.
-        return {key: value for key, value in flat.items() if key != "env.rig" or value}
-
-
-def section_types(annotation: Any) -> list[type[BaseModel]]:
-    """The classes of a group of settings, one for each kind; none for a plain value."""
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return [annotation]
-    arguments = () if get_origin(annotation) in (dict, tuple) else get_args(annotation)
-    return [model for argument in arguments for model in section_types(argument)]
-
-
-def kinds_of(section: str) -> dict[str, type[BaseModel]]:
-    """Empty unless the section has several kinds."""
-    models = section_types(RunConfig.model_fields[section].annotation) if section in RunConfig.model_fields else []
-    return {model.model_fields["kind"].default: model for model in models} if len(models) > 1 else {}
+        return flatten(self.model_dump()) | {"env.id": without_job_folder(self.env.id)}
 
 
 def settle_kinds(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Name each section's kind. A table such as `[controller.cma]` applies under that kind, and only then."""
+    """A table such as `[controller.cma]` applies under that kind, and only then."""
     settled = dict(settings)
-    for name, kind_of in KIND_OF.items():
-        if isinstance(section := settings.get(name, {}), Mapping):
-            tables = {kind: section[kind] for kind in kinds_of(name) if isinstance(section.get(kind), Mapping)}
+    for name, registry in KINDS.items():
+        if isinstance(section := settings.get(name), Mapping):
+            tables = {kind: section[kind] for kind in registry.names if isinstance(section.get(kind), Mapping)}
             own = {key: value for key, value in section.items() if key not in tables}
-            settled[name] = {"kind": kind_of(own), **tables.get(kind_of(own), {}), **own}
+            settled[name] = {**tables.get(kind_of(own), {}), **own}
     return settled
 
 
-def all_keys(model: type[BaseModel] = RunConfig) -> list[str]:
-    keys = []
-    for name, field in model.model_fields.items():
-        sections = section_types(field.annotation)
-        keys += [f"{name}.{key}" for section in sections for key in all_keys(section)] if sections else [name]
-    return list(dict.fromkeys(keys))
+def sections(with_kinds: bool = True) -> dict[str, list[type[Settings]]]:
+    """The classes of each group of settings, one for each kind. The kinds need torch."""
+    types = {name: field.annotation for name, field in RunConfig.model_fields.items()}
+    plain = {name: [kind] for name, kind in types.items() if isinstance(kind, type) and issubclass(kind, Settings)}
+    return plain | {name: list(registry.configs().values()) for name, registry in KINDS.items() if with_kinds}
+
+
+def all_keys(with_kinds: bool = True) -> list[str]:
+    groups = sections(with_kinds)
+    inner = (f"{name}.{key}" for name, models in groups.items() for model in models for key in model.model_fields)
+    return [*(name for name in RunConfig.model_fields if name not in groups), *dict.fromkeys(inner)]
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -202,10 +211,12 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _suggest_key(key: str) -> str:
-    same_name = [known for known in all_keys() if known.split(".")[-1] == key.lower()]
-    if same_name:
+    if "." not in key and (hint := did_you_mean(key, [k for k in all_keys(with_kinds=False) if "." not in k], "")):
+        return hint
+    keys = all_keys(with_kinds=key.partition(".")[0] not in sections(with_kinds=False).keys() - KINDS.keys())
+    if same_name := [known for known in keys if known.split(".")[-1] == key.lower()]:
         return f"did you mean {' or '.join(same_name)}?"
     of_its_loss = [f"{key.rpartition('.')[0]}.{name}" for name in LossConfig.model_fields]
     return did_you_mean(
-        key, of_its_loss if key.startswith("codec.losses.") else all_keys(), "docs/configuration.md lists the keys"
+        key, of_its_loss if key.startswith("codec.losses.") else keys, "docs/configuration.md lists the keys"
     )

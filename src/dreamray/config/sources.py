@@ -8,8 +8,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dreamray.config.run import KIND_OF, RunConfig, flatten, kinds_of
+from dreamray.config.run import KINDS, RunConfig, flatten
 from dreamray.core.errors import InputError, require_format
+from dreamray.core.format_1 import upgrade_run
+from dreamray.core.kinds import import_plugin, kind_of
 from dreamray.envs.config import EnvConfig
 
 Table = dict[str, Any]
@@ -46,6 +48,8 @@ def read_source(source: str) -> tuple[str, Table]:
         table = read_toml(path)
         if is_sweep(table):
             raise InputError(f"{source} is a sweep; run it with `dreamray sweep {source}`")
+        if table.get("version") == 1:
+            upgrade_run(table)
         return path.stem, anchor_paths(table, path.parent)
     if path.suffix == ".py":
         raise InputError(f"{source} needs the name of the function that makes the env, as in {source}:make_env")
@@ -97,17 +101,31 @@ def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> Table:
 
 
 def stack(*layers: Mapping[str, Any]) -> Table:
-    """Merge layers of settings. One that names a section's kind drops what only other kinds take from those below."""
+    """Merge layers of settings. One that changes a section's kind drops what only other kinds take from those below."""
     table: Table = {}
     for layer in layers:
-        for name, section in layer.items():
-            kinds, below = kinds_of(name), table.get(name)
-            kind = KIND_OF[name](section) if kinds and isinstance(section, Mapping) and "kind" in section else None
-            if kind in kinds and isinstance(below, Mapping):
-                others = {key for model in kinds.values() for key in model.model_fields} - set(kinds[kind].model_fields)
-                table[name] = {key: value for key, value in below.items() if key not in others}
+        for name, registry in KINDS.items():
+            below, kind = table.get(name), kind_of(layer.get(name))
+            if (
+                isinstance(below, Mapping)
+                and kind
+                and kind != kind_of(below)
+                and (":" in kind or kind in registry.names)
+            ):
+                table[name] = for_kind(below, name, kind)
         table = merge(table, layer)
     return table
+
+
+def for_kind(section: Mapping[str, Any], name: str, kind: str) -> Table:
+    """Without the keys that only other kinds take."""
+    if ":" in kind:
+        import_plugin(kind.partition(":")[0])
+    configs = KINDS[name].configs().values()
+    others = {key for config in configs for key in config.model_fields} - set(
+        KINDS[name].find(kind).Config.model_fields
+    )
+    return {key: value for key, value in section.items() if key not in others}
 
 
 def read_settings(
@@ -151,7 +169,7 @@ def anchor_paths(settings: Table, folder: Path) -> Table:
 
 
 def special_defaults() -> dict[str, Table]:
-    """For each kind of run, the settings that replace the config classes' defaults."""
+    """For each case, the settings that replace the config classes' defaults."""
     return tomllib.loads((_PACKAGE / "defaults.toml").read_text("utf-8"))
 
 
@@ -160,7 +178,7 @@ def read_toml(path: Path) -> Table:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is larger than {MAX_CONFIG_BYTES:,} bytes, the limit for a config")
         table = merge({}, tomllib.loads(path.read_text("utf-8-sig")))
-        require_format(path, table.get("version", 1))
+        require_format(path, table.get("version", 1), known=2)
         return table
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check the path") from error

@@ -6,7 +6,7 @@ from dreamray.core.errors import InputError
 from dreamray.core.settings import Options, Settings
 
 # Of the last evaluation.
-USUAL_EPISODES = 100
+USUAL_EPISODES, USUAL_STEPS = 100, 50_000
 
 
 class CollectConfig(Settings):
@@ -15,13 +15,15 @@ class CollectConfig(Settings):
     store: str | None = None
     """An episode store whose episodes the run starts with."""
     steps: int = Field(5000, ge=0)
-    """Raw steps of random play in the first round."""
-    most_steps: int = Field(0, ge=0)
-    """It goes on up to this many steps while it has fewer than 20 episodes, or all have the same return."""
-    later_steps: int = Field(3000, ge=0)
-    """Raw steps of the current agent in each later round."""
+    """Raw steps of random play that a run begins with."""
+    later_steps: int | None = Field(None, ge=0)
+    """Raw steps of the agent in a round. Default: the round's share of the budget, or else 1,000, growing to 5,000."""
+    every: int = Field(0, ge=0)
+    """Agent steps after which the models are updated, once the episode has ended. 0 updates them once a round."""
     random_share: float = Field(0.3, ge=0, le=1)
     """Share of those steps on which a random action is played."""
+    stickiness: float = Field(0.9, ge=0, lt=1)
+    """Each episode holds its random actions with a chance of its own, up to this, so that long moves get seen too."""
     reset_options: Options = Field(default_factory=dict)
     """For `env.reset(options=...)` while collecting, such as to start from many states. Scores never use them."""
     episode_steps: int | None = Field(None, ge=1)
@@ -34,13 +36,15 @@ class EvaluationConfig(Settings):
     """Scoring in the real env."""
 
     checks: int = Field(3, ge=0, le=1000)
-    """Pauses in C's training, to choose its checkpoint and temperature on real episodes. 0 turns the guard off."""
+    """Pauses in each training of the controller, to choose its checkpoint and temperature on real episodes."""
     check_episodes: int = Field(4, ge=2)
     """Episodes in each. They count as real steps and train M too."""
     selection_episodes: int = Field(20, ge=1)
     """Episodes after each round that decide which agent is kept. They count as real steps and train M too."""
+    selection_steps: int = Field(0, ge=0)
+    """No further selection episode begins after so many raw steps; 0 sets no such limit."""
     episodes: int | None = Field(None, ge=1, le=10_000_000)
-    """Episodes of the last evaluation, which are then outside the budget. Default: 100, or what a budget allows."""
+    """Episodes of the last evaluation, which are then outside the budget. Default: up to 100, within 50,000 steps."""
 
 
 class FinetuneConfig(Settings):

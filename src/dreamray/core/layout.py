@@ -62,10 +62,11 @@ class Layout:
         return runs
 
 
-def pedals(space: SpaceSpec) -> Tensor:
-    """Flags of the numbers that go from zero upwards. Such an action rests at its lower limit, not in the middle."""
+def pedals(space: SpaceSpec, has_pedals: bool) -> Tensor:
+    """Flags of the actions that rest at their lower limit: with `env.pedals`, the numbers that go from zero upwards."""
     boxes = [part for part in leaves(space).values() if isinstance(part, BoxSpec) and not part.choices]
-    return torch.tensor([low == 0 for box in boxes for low in box.low * (box.count // len(box.low))], dtype=torch.bool)
+    lows = [low for box in boxes for low in box.low * (box.count // len(box.low))]
+    return torch.tensor([has_pedals and low == 0 for low in lows], dtype=torch.bool)
 
 
 def gumbel(uniform: Tensor) -> Tensor:

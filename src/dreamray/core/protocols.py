@@ -19,6 +19,10 @@ def select_rows(state: State, rows: Tensor) -> State:
     return {key: value.index_select(0, rows) for key, value in state.items()}
 
 
+def copied(state: State) -> State:
+    return {key: value.clone() for key, value in state.items()}
+
+
 class Gaussian(NamedTuple):
     mean: Tensor
     std: Tensor
@@ -81,7 +85,7 @@ class World(Protocol):
 
 
 class Policy(Protocol):
-    def begin(self, rows: int) -> State:
+    def initial(self, rows: int) -> State:
         """The memory of fresh episodes."""
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:

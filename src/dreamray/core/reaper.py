@@ -1,8 +1,10 @@
 """Cleaning up after a process that is killed before it can do so itself."""
 
+import contextlib
 import subprocess
 import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 import psutil
 
@@ -11,7 +13,12 @@ import psutil
 _SCRIPT = """
 trap '' TERM
 while read -r kind line; do if [ "$kind" = say ]; then words=$line; else pids=$line; fi; done
-[ -z "$pids" ] || { kill -9 $pids 2>/dev/null; sleep 0.2; }
+for process in $pids; do
+  pid=${process%:*}
+  started=$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)
+  [ "$started" != "${process#*:}" ] || kill -9 "$pid" 2>/dev/null
+done
+[ -z "$pids" ] || sleep 0.2
 rm -rf -- "$1" 2>/dev/null
 [ -z "$words" ] || echo "$words" >&2
 """
@@ -32,9 +39,13 @@ class Reaper:
         )
 
     def watch(self, processes: Iterable[psutil.Process]) -> None:
-        """Replace the list of processes to kill. Those that have ended are left out, as their ids may be reused."""
-        pids = [process.pid for process in processes if process.is_running()]
-        self._tell("kill", *pids)
+        """Replace the list of processes to kill. Each goes with its start time, since its id may be reused."""
+        marks = []
+        for process in processes:
+            with contextlib.suppress(OSError):
+                started = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b") ")[2].split()[19]
+                marks += [f"{process.pid}:{int(started)}"] * process.is_running()
+        self._tell("kill", *marks)
 
     def leave_word(self, text: str) -> None:
         """Replace the line that a reaper that `speaks` prints if this process ends without closing it."""

@@ -1,10 +1,9 @@
 """The base of every config class."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 
 class Settings(BaseModel):
@@ -41,16 +40,6 @@ def _fits_toml(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return options
 
 
+Layers = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(min_length=1, max_length=16)]
 # Keyword arguments that are passed on to someone else's code.
 Options = Annotated[dict[str, JsonValue], AfterValidator(_fits_toml)]
-
-
-def kind_or(default: str) -> Callable[[Any], str]:
-    """Tells the classes of a section apart, given its table or an instance."""
-
-    def kind(section: Any) -> str:
-        return str(
-            section.get("kind", default) if isinstance(section, dict) else getattr(section, "kind", default)
-        ).lower()
-
-    return kind

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from dreamray.core.optimiser import Optimiser
+from dreamray.core.optimiser import AdamW
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
 _FIRST_UPDATES = 3
@@ -13,20 +13,27 @@ _FIRST_UPDATES = 3
 _LONGEST_SIDE = 400
 
 
-class Soap(Optimiser):
-    """Small models need several times fewer updates with it than with Adam."""
+class Soap(AdamW):
+    """Small models need several times fewer updates with it than with Adam. A weight with three axes is a stack."""
 
     def __init__(
         self, parameters: Iterable[Tensor], weight_decay: float, sample_every: int = 3, renew_every: int = 30
     ) -> None:
         """Covariances and their eigenvectors are updated every so many steps. Small models gain from doing it often."""
-        super().__init__(parameters, weight_decay)
+        super().__init__(parameters, weight_decay, _MEMORY)
         self._intervals = sample_every, renew_every
 
     def _update(self, weights: list[Tensor], gradients: list[Tensor], states: list[dict], rate: float) -> None:
+        vectors = []
         for weight, gradient, state in zip(weights, gradients, states, strict=True):
-            direction = _direction(gradient.flatten(1) if weight.ndim > 1 else gradient, state, *self._intervals)
+            if weight.ndim < 2:
+                vectors.append((weight, gradient, state))
+                continue
+            direction = _direction(gradient.flatten(1) if weight.ndim > 3 else gradient, state, *self._intervals)
             weight.mul_(1 - rate * self._weight_decay).sub_(direction.view_as(weight), alpha=rate)
+        if vectors:
+            weights, gradients, states = map(list, zip(*vectors, strict=True))
+            super()._update(weights, gradients, states, rate)
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor], sample_every: int, renew_every: int) -> Tensor:
@@ -35,7 +42,7 @@ def _direction(gradient: Tensor, state: dict[str, Tensor], sample_every: int, re
         state |= {"step": torch.zeros(()), "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
     step = int(state["step"].add_(1))
     renew = step <= _FIRST_UPDATES or step % renew_every == 0
-    if gradient.ndim == 2 and (renew or step % sample_every == 0):
+    if renew or step % sample_every == 0:
         _follow_covariances(gradient, state, _MEMORY**sample_every, renew)
     gradient = _rotate(gradient, state)
     mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM)
@@ -46,10 +53,10 @@ def _direction(gradient: Tensor, state: dict[str, Tensor], sample_every: int, re
 
 def _follow_covariances(gradient: Tensor, state: dict[str, Tensor], memory: float, renew: bool) -> None:
     mean = _rotate_back(state["mean"], state) if renew else None
-    for side, vectors in (("left", gradient), ("right", gradient.T)):
-        if len(vectors) <= _LONGEST_SIDE:
-            covariance = state.setdefault(f"{side}_covariance", gradient.new_zeros(len(vectors), len(vectors)))
-            covariance.addmm_(vectors, vectors.T, beta=memory)
+    for side, vectors in (("left", gradient), ("right", gradient.mT)):
+        if vectors.shape[-2] <= _LONGEST_SIDE:
+            name = f"{side}_covariance"
+            state[name] = covariance = (vectors @ vectors.mT).add_(state.get(name, 0), alpha=memory)
             if renew:
                 state[side] = _eigenvectors(covariance)
     if mean is not None:
@@ -59,13 +66,13 @@ def _follow_covariances(gradient: Tensor, state: dict[str, Tensor], memory: floa
 
 
 def _rotate(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
-    matrix = state["left"].T @ matrix if "left" in state else matrix
+    matrix = state["left"].mT @ matrix if "left" in state else matrix
     return matrix @ state["right"] if "right" in state else matrix
 
 
 def _rotate_back(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
     matrix = state["left"] @ matrix if "left" in state else matrix
-    return matrix @ state["right"].T if "right" in state else matrix
+    return matrix @ state["right"].mT if "right" in state else matrix
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

@@ -192,6 +192,10 @@ class EnvSpec(Settings):
         return [key for key, part in images.items() if isinstance(part, BoxSpec) and not part.fits_bytes]
 
     @property
+    def choice_keys(self) -> list[str]:
+        return [key for key, part in self.learned_parts.items() if part.choices]
+
+    @property
     def all_images(self) -> bool:
         """An image's code is noisier than rounding to fewer bits makes it. A vector's is exact."""
         return len(self.image_keys) == len(self.shapes)

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +47,8 @@ class TensorFormat[Header: BaseModel]:
     """What to do about a damaged file."""
     checksummed: bool = True
     """Off for files too large to read whole on opening."""
-    added: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
-    """By version: the tensors that it added, with the values under which an older file behaves as it did."""
+    upgrade: Callable[[dict[str, Any], dict[str, Tensor]], None] | None = None
+    """Turns the header and tensors of format 1 into today's, in place."""
 
     def write(self, path: Path, header: Header, tensors: dict[str, Tensor]) -> None:
         tensors = {key: value.contiguous() for key, value in tensors.items()}
@@ -73,10 +73,14 @@ class TensorFormat[Header: BaseModel]:
             require_format(path, envelope["version"], self.version)
             if envelope["checksum"] != self._checksum(envelope["header"], tensors):
                 raise self.damaged(path, "its checksum does not match")
-            for version in range(envelope["version"] + 1, self.version + 1):
-                tensors |= self.added.get(version, {})
-            return self.header_type.model_validate_json(envelope["header"]), tensors
+            header = json.loads(envelope["header"])
+            if self.upgrade and envelope["version"] == 1:
+                with self.building(path, tensors):
+                    self.upgrade(header, tensors)
+            return self.header_type.model_validate(header), tensors
         except ValidationError as error:
+            if isinstance(cause := error.errors()[0].get("ctx", {}).get("error"), InputError):
+                raise cause from None
             raise self.damaged(path, "its header is not valid") from error
         except (OSError, KeyError, AttributeError, json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise self.damaged(path, describe(error)) from error

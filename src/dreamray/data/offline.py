@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from dreamray.core.episode import Episode
 from dreamray.core.errors import InputError
+from dreamray.core.job import Metrics
 from dreamray.core.spaces import EnvSpec, assemble, follow, leaves
-from dreamray.core.trainer import Metrics
 from dreamray.data.store import EpisodeStore, shard_path
 from dreamray.envs.actions import Actions
 
@@ -56,7 +56,7 @@ class OfflineLoader:
     def finished(self) -> bool:
         return self.done >= self.total
 
-    def step(self) -> Metrics:
+    def update(self) -> Metrics:
         if self.logs.spec == self.store.spec:
             self.store.add_shard(shard_path(self.logs.folder, self.done))
         else:

@@ -38,11 +38,11 @@ class Storage:
         with self.filesystem.open_input_stream(f"{self.root}/{name}", compression=None) as file:
             return bytes(file.read())
 
-    def read_record[Record](self, name: str, form: type[Record]) -> Record:
+    def read_record[Record](self, name: str, form: type[Record], known: int = 1) -> Record:
         """From JSON, which has a version if it is an object."""
         try:
             content = json.loads(self.read(name))
-            require_format(f"{self.root}/{name}", content.get("version", 1) if isinstance(content, dict) else 1)
+            require_format(f"{self.root}/{name}", content.get("version", 1) if isinstance(content, dict) else 1, known)
             return TypeAdapter(form).validate_python(content)
         except (json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
             raise InputError(f"{self.root}/{name} is damaged or is no sweep's; restore it from a copy") from error

@@ -40,9 +40,7 @@ class _ShardHeader(Settings):
         shapes = {name: tuple(value.shape) for name, value in tensors.items()}
         frames = {(steps + episodes,)} == {shape[:1] for name, shape in shapes.items() if "." in name}
         wanted = {"action": (steps, self.spec.action.size), "reward": (steps,)}
-        # V's cached codes have the spec of their episodes, and other keys.
-        if under_prefix("obs", tensors).keys() != {"mean", "std"}:
-            wanted |= {f"obs.{key}": (steps + episodes, *shape) for key, shape in self.spec.shapes.items()}
+        wanted |= {f"obs.{key}": (steps + episodes, *shape) for key, shape in self.spec.shapes.items()}
         return frames and wanted.items() <= shapes.items() and len(self.endings) == len(self.has_last_obs) == episodes
 
 
@@ -132,6 +130,10 @@ class EpisodeStore:
         view = copy.copy(self)
         view.shards, view.episodes = shards, [episode for shard in shards for episode in shard]
         return view
+
+    @property
+    def longest(self) -> int:
+        return max(self._lengths, default=0)
 
     def __len__(self) -> int:
         return len(self.episodes)

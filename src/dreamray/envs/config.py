@@ -31,6 +31,8 @@ class EnvConfig(Settings):
     """Keys of the env's `info` to store with its frames. Those that `codec.losses` need are added."""
     action_repeat: int = Field(1, ge=1, le=1000)
     """Raw steps for which each action is held."""
+    pedals: bool = False
+    """Actions that go from zero upwards rest at zero, as a brake does. Random play often leaves them there."""
     max_steps: int | None = Field(None, ge=1)
     """Raw steps after which an episode is truncated. Default: the env's own limit, or 10,000."""
     image_size: tuple[_Side, _Side] = (64, 64)
@@ -85,15 +87,11 @@ class DreamConfig(Settings):
 
     temperature: Annotated[float, Field(ge=0, le=100)] | Literal["auto"] = "auto"
     """Divides the mixture's logits and multiplies its variance. `auto` starts at 1 and follows the real checks."""
-    horizon: int = Field(150, ge=1, le=1_000_000)
-    """Agent steps in a training dream of CMA-ES or RLlib, at most an episode's."""
-    replayed_starts: float = Field(0.5, ge=0, le=1)
-    """Share of those dreams that start at any stored step; the rest start where episodes do."""
     penalty: float = Field(0.0, ge=0, le=100)
-    """Taken off a dreamed step that lies well outside the data, in units of the range of rewards."""
+    """Taken off a dreamed step that the ensemble doubts far more than the data, in ranges of the reward."""
     curiosity: Annotated[float, Field(ge=0, le=1000)] | Literal["auto"] = "auto"
-    """Typical rewards that C also earns where M is unsure. `auto` is 1 while rewards say nothing, and else 0."""
+    """Typical rewards that a step also earns where the ensemble disagrees. `auto` pays while rewards are rare."""
     reward_cap: float | None = None
-    """What an agent step of a training dream earns above this counts against it. It curbs greed that only M rewards."""
+    """Reward above this is penalised in dreams, so that the controller cannot profit from the model's errors."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU or a CPU that has it, else int8."""

@@ -22,8 +22,8 @@ class Dream:
     temperature: float
     sample_endings: bool = False
     """Draw each ending, as a real env would, in place of reporting its chance."""
-    penalty: Callable[[State, Tensor], Tensor] | None = None
-    """Of an action in a state, taken off its reward."""
+    penalty: Callable[[Tensor, Tensor], Tensor] | None = None
+    """Of a code and an action, taken off its reward."""
     reward_cap: float | None = None
     reward_offset: float = 0.0
     """Taken off every reward."""
@@ -43,13 +43,16 @@ class Dream:
         return torch.cat([draws[:, :1], self.dynamics.shape_noise(draws[:, 1:])], dim=1)
 
     def step_with(self, state: State, action: Tensor, noise: Tensor) -> Step:
-        penalty = self.penalty(state, action) if self.penalty else None
         end_noise = noise[:, 0] if self.sample_endings else None
         following, reward, p_end = self.dynamics.imagine(state, action, noise[:, 1:], self.temperature, end_noise)
-        reward = reward if self.reward_cap is None else self.reward_cap - (reward - self.reward_cap).abs()
-        reward = reward if penalty is None else reward - penalty
-        reward = reward - self.reward_offset if self.reward_offset else reward
+        reward = self.shaped(state, action, reward)
         return Step({**following, "rng_key": state["rng_key"] + 1, "age": state["age"] + 1}, reward, p_end)
+
+    def shaped(self, state: State, action: Tensor, reward: Tensor) -> Tensor:
+        """What a step's reward is worth to a controller in training."""
+        reward = reward if self.reward_cap is None else self.reward_cap - (reward - self.reward_cap).abs()
+        reward = reward - self.penalty(self.dynamics.code(state), action) if self.penalty else reward
+        return reward - self.reward_offset if self.reward_offset else reward
 
     def stopped(self, state: State) -> Tensor:
         return state["age"] >= self.horizon

@@ -1,6 +1,7 @@
 """What every dynamics model has: the units and bounds of its outputs, a reward and an ending."""
 
 from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
-from dreamray.core.protocols import Gaussian, State, Step
+from dreamray.core.protocols import Gaussian, State, Step, copied
 from dreamray.models.config import DynamicsModelConfig, Precision
 from dreamray.models.encoders.vector import spread
 from dreamray.models.habit import BehaviourPrior
@@ -23,9 +24,26 @@ _NUDGE = 0.02
 Decoding = Callable[[Tensor, Tensor], Tensor]
 
 
+class RealStep(NamedTuple):
+    state: State
+    action: Tensor
+    next_code: Tensor
+    reward: Tensor
+    has_next: Tensor
+    terminated: Tensor
+
+
 class DynamicsModel(nn.Module):
     """An outcome is three outputs: an ordinary step's reward, the logit of ending, and a terminating step's reward."""
 
+    Config: ClassVar[type[DynamicsModelConfig]] = DynamicsModelConfig
+    # Whether it has a `forecast` that gradients pass through, and the size of that.
+    has_gradients, forecast_size = False, 0
+    has_memory = False
+    # Whether its units follow the data as that grows. Others keep those of the first episodes.
+    recalibrates = False
+    # The share of each batch that is drawn from the newest steps.
+    recent_share = 0.0
     # The size of the states that training guesses for each step and keeps in a table; 0 if it needs none.
     guess_size = 0
     takes_choices = True
@@ -58,7 +76,7 @@ class DynamicsModel(nn.Module):
         self.register_buffer("can_terminate", torch.ones(()))
 
     def calibrate(self, codes: Tensor, batch: Batch) -> None:
-        """Fix the units of the outputs from a sample of windows, before the first fit."""
+        """Set the units of the outputs from a sample of windows."""
         # Not the spread: a clock's change has none, yet is far from zero.
         typical_change = codes.diff(dim=1)[batch.has_next].square().mean(0).sqrt()
         self.change_scale.copy_(torch.where(typical_change > 0, typical_change, 1.0))
@@ -119,6 +137,17 @@ class DynamicsModel(nn.Module):
     ) -> Step:
         raise NotImplementedError
 
+    def forecast(self, state: State, action: Tensor) -> Tensor:
+        """What the action is expected to change, in numbers of about unit size. Gradients reach the action."""
+        return action[:, :0]
+
+    def imagine_beside(
+        self, state: State, action: Tensor, forecast: Tensor, real: RealStep, temperature: float
+    ) -> Step:
+        """Dream a step whose noise is the model's own error on a real one. By default the noise is drawn."""
+        uniform = torch.rand(len(action), self.noise_size).clamp(min=1e-7)
+        return self.imagine(copied(state), action, self.shape_noise(uniform), temperature)
+
     def features(self, state: State) -> Tensor:
         return state["z"]
 
@@ -137,7 +166,7 @@ class DynamicsModel(nn.Module):
 
     def likeliest_step(self, state: State, action: Tensor) -> Step:
         """In fp32, so that it is the same on any CPU. The given state is left as it is."""
-        own, of_dreams = {key: value.clone() for key, value in state.items()}, self.precision
+        own, of_dreams = copied(state), self.precision
         self.precision = "fp32"
         try:
             return self.imagine(own, action, action.new_zeros(len(action), self.noise_size), 0.0)

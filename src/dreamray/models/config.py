@@ -1,11 +1,13 @@
-"""Settings of V and M."""
+"""Settings of the encoder, and those that all dynamics models share."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, SerializeAsAny, WrapValidator, model_validator
 
-from dreamray.core.settings import Options, Settings, kind_or
-from dreamray.models.machine.config import MachineConfig
+from dreamray.core.errors import InputError
+from dreamray.core.kinds import KindConfig, Registry
+from dreamray.core.settings import Settings
+from dreamray.core.spaces import EnvSpec
 
 Precision = Literal["fp32", "bf16", "int8"]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -53,8 +55,8 @@ class CodecConfig(Settings):
     """Dimensions of z for each image, and for each vector if there are `layers`."""
     layers: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((), max_length=16)
     """Hidden units of an autoencoder for each vector."""
-    frames: int = Field(1, ge=1, le=16)
-    """Observations that one code covers: the newest, and those just before it. Two show speeds."""
+    frames: Annotated[int, Field(ge=1, le=16)] | Literal["auto"] = 1
+    """Observations that one code covers, ending in the newest. `auto` is 4 if random play shows 1 to be too few."""
     differences: bool = False
     """V sees each older frame as its difference from the next."""
     likelihood: Literal["gaussian", "bernoulli"] = "gaussian"
@@ -81,9 +83,32 @@ class CodecConfig(Settings):
     """On a GPU, fit with bf16 products. At the default sizes that is slower."""
 
 
-class DynamicsModelConfig(Settings):
-    """M, of any kind."""
+class DynamicsModelConfig(KindConfig):
+    """The dynamics model, of any kind."""
 
+    DEFAULTS: ClassVar = {
+        "continuous actions": {"dynamics": {"window": 8, "batch": 64, "optimizer": "soap"}},
+        "images": {
+            "dynamics": {
+                "code_noise": 0.7,
+                "window": 32,
+                "updates": 2000,
+                "later_updates": 1500,
+                "optimizer": "soap",
+                "learning_rate": 3e-3,
+                "weight_decay": 0.1,
+                "end_weight": 0.5,
+                "reward_weight": 1.0,
+            }
+        },
+        "offline": {"dynamics": {"updates": 4000}},
+        "frequent updates": {"dynamics": {"later_updates": 32}},
+    }
+    # The keys that the weights' shapes or meaning depend on, which a population's trials must agree in.
+    SHAPING: ClassVar[tuple[str, ...]] = ("hidden", "head", "habit_weight")
+
+    kind: str = ""
+    """The model's name, or `module:Class` for your own."""
     joint: bool = False
     """Go on training V while M is fitted, so that z keeps what predicts."""
     habit_weight: float = Field(0.0, ge=0)
@@ -99,9 +124,9 @@ class DynamicsModelConfig(Settings):
     reward_weight: float = Field(5.0, ge=0)
     """Weight of the reward loss."""
     updates: int = Field(1500, ge=0)
-    """Gradient updates in the first round."""
+    """Gradient updates on the first episodes."""
     later_updates: int = Field(1000, ge=0)
-    """Gradient updates in each later round."""
+    """Gradient updates in each later round, or for each `collect.every` steps."""
     restart_every: int = Field(0, ge=0)
     """Every so many rounds, M and C begin again as in the first, on all data so far. 0 never does."""
     batch: int = Field(32, ge=1, le=65536)
@@ -109,7 +134,7 @@ class DynamicsModelConfig(Settings):
     window: int = Field(16, ge=1, le=4096)
     """Steps in a window."""
     learning_rate: float = Field(5e-3, gt=0)
-    """Peak rate of the first round; later rounds use half."""
+    """Peak rate on the first episodes; later updates use half."""
     optimizer: Literal["adamw", "soap"] = "adamw"
     """SOAP needs fewer updates on plenty of data. On little, its models go wild just outside what they have seen."""
     weight_decay: float = Field(0.01, ge=0)
@@ -117,102 +142,16 @@ class DynamicsModelConfig(Settings):
     mixed_precision: bool = False
     """On a GPU, fit with bf16 products if all observations are images."""
 
+    def check(self, run: Any, spec: EnvSpec) -> None:
+        if (chosen := spec.choice_keys) and not DYNAMICS.find(self.kind).takes_choices:
+            raise InputError(
+                f"dynamics.kind={self.kind} predicts only numbers, and observation {chosen[0]!r} is discrete; "
+                "choose another kind, or leave it out with env.keys"
+            )
+
     def restarts_in(self, round_number: int) -> bool:
         return round_number > 1 and self.restart_every > 0 and round_number % self.restart_every == 0
 
 
-class MixtureDynamicsConfig(DynamicsModelConfig):
-    """M with a memory, and a mixture over the next code."""
-
-    hidden: int = Field(32, ge=1, le=4096)
-    """Size of the memory h: the LSTM's units, or World Machine's latent state."""
-    head: int = Field(96, ge=0, le=4096)
-    """Hidden units of the heads, which also see z and the action; 0 gives the paper's linear heads on h."""
-    mixtures: int = Field(3, ge=1, le=64)
-    """Gaussians in the mixture."""
-    joint_mixture: bool = False
-    """Draw one Gaussian for all of z, not one for each dimension as the paper does."""
-    features: Literal["z", "zh", "zhc"] = "zh"
-    """What the controller sees: the code, with h, with the LSTM's cell too if there is one."""
-    jitter: float = Field(0.15, ge=0, le=10)
-    """Noise on M's input alone, as a share of a typical step. M learns to undo it, so long dreams drift less."""
-    end_dropout: float = Field(0.0, ge=0, lt=1)
-    """Dropout before the termination output, which otherwise memorises episodes."""
-    foresight_weight: float = Field(0.0, ge=0)
-    """Weight of predicting, linearly from h, whether the next actions end the episode soon."""
-    foresight_steps: int = Field(12, ge=2)
-    """How soon that is, in agent steps; at most half a window is used."""
-
-
-class MdnRnnConfig(MixtureDynamicsConfig):
-    """M as an LSTM. This is the default kind."""
-
-    kind: Literal["mdn_rnn"] = "mdn_rnn"
-    """The MDN-RNN of World Models."""
-    hidden: int = Field(32, ge=0, le=4096)
-    """The LSTM's units. 0 leaves it out, which learns from fewer steps where an observation is the whole state."""
-
-    stem: int = Field(0, ge=0, le=4096)
-    """Units of a layer between the code and the LSTM; 0 feeds the code to it directly, as the paper does."""
-
-    @model_validator(mode="after")
-    def _something_sees_the_code(self) -> Self:
-        if not self.hidden and not self.head:
-            raise ValueError("hidden and head cannot both be 0")
-        return self
-
-
-class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
-    """M as a transformer over latent states, with the channels `code` and `action`."""
-
-    kind: Literal["world_machine"] = "world_machine"
-    """World Machine."""
-    state_penalty: float = Field(1.0, ge=0)
-    """Weight of the state's mean square. Without it the state saturates, and then forgets."""
-
-
-class E2cConfig(DynamicsModelConfig):
-    """M as locally linear dynamics of z, with no memory."""
-
-    kind: Literal["e2c"] = "e2c"
-    """Embed to Control."""
-    hidden: int = Field(64, ge=1, le=4096)
-    """Units in each of the two hidden layers that give the matrices."""
-    head: int = Field(64, ge=1, le=4096)
-    """Hidden units for the reward and termination."""
-    loss: Literal["consistent", "published"] = "consistent"
-    """`consistent` predicts each window's codes from its first. `published` is the paper's bound on single steps."""
-    system_noise: Literal["zero", "learned"] = "learned"
-    """H, the covariance of the noise on a step: none, or a diagonal that is learned."""
-    curvature_weight: float = Field(10.0, ge=0)
-    """Of `consistent`: the penalty on matrices that stop holding a short way from their code."""
-    reconstruction_weight: float = Field(0.0, ge=0, le=1)
-    """Of `consistent`: the share of the decoder's gradient that reaches the encoder."""
-    agreement_weight: float = Field(0.25, ge=0)
-    """Of `published`: lambda, the weight of the KL term between the predicted and the encoded next code."""
-
-
-PLUGIN = "module:Class"
-
-
-class PluginConfig(MixtureDynamicsConfig):
-    """M as a class of your own."""
-
-    kind: str = Field(PLUGIN, pattern=r"^[\w.]+:\w+$")
-    """A subclass of `dreamray.MixtureDynamics`."""
-    options: Options = Field(default_factory=dict)
-    """Its own settings."""
-
-
-def dynamics_kind(section: Any) -> str:
-    kind = kind_or("mdn_rnn")(section)
-    return PLUGIN if ":" in kind else kind
-
-
-DynamicsConfig = Annotated[
-    Annotated[MdnRnnConfig, Tag("mdn_rnn")]
-    | Annotated[WorldMachineConfig, Tag("world_machine")]
-    | Annotated[E2cConfig, Tag("e2c")]
-    | Annotated[PluginConfig, Tag(PLUGIN)],
-    Discriminator(dynamics_kind),
-]
+DYNAMICS = Registry("dynamics", "dreamray.models", "DynamicsModel")
+DynamicsConfig = Annotated[SerializeAsAny[DynamicsModelConfig], WrapValidator(DYNAMICS.validate)]

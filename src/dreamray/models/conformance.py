@@ -13,14 +13,14 @@ from dreamray.core.optimiser import AdamW
 from dreamray.core.protocols import State, select_rows
 from dreamray.core.seeds import seeded
 from dreamray.models.base import DynamicsModel
-from dreamray.models.config import DynamicsModelConfig, PluginConfig
+from dreamray.models.config import DynamicsModelConfig
 
 _ROWS, _STEPS, _ACTION_SIZE = 5, 12, 2
 
 
-def check_dynamics(kind: type[DynamicsModel], config: DynamicsModelConfig | None = None, **settings: Any) -> None:
+def check_dynamics(kind: type[DynamicsModel], /, config: DynamicsModelConfig | None = None, **settings: Any) -> None:
     """Raises `AssertionError` naming the first fault. `settings` are those of a plug-in's `[dynamics]` table."""
-    config = config or PluginConfig(**settings)
+    config = config or kind.Config(**settings)
     with seeded(0):
         code = Layout(choices=(3,) if kind.takes_choices else (), continuous=3)
         model, other = (kind(code, _ACTION_SIZE, config).eval() for _ in range(2))

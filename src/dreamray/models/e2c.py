@@ -1,15 +1,19 @@
 """Embed to Control (Watter et al., 2015): z' = A z + B u + o, where A = I + v r^T, B and o depend on z alone."""
 
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from dreamray.core.episode import Batch
+from dreamray.core.errors import InputError
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import Gaussian, State, Step
+from dreamray.core.spaces import EnvSpec
 from dreamray.models.base import Decoding, DynamicsModel, mean_where
-from dreamray.models.config import E2cConfig
+from dreamray.models.config import DynamicsModelConfig
 
 # In units of a code whose spread is 1. With no floor on the noise, z favours whatever is easiest to predict exactly.
 _LEAST_NOISE, _FIRST_NOISE = 0.04, 0.3
@@ -19,6 +23,66 @@ _NEIGHBOURHOOD = 0.2
 _SPREAD_WEIGHT = 3.0
 _DECODER_WEIGHT = 0.05
 _LEAST_DETERMINANT = 1e-4
+
+
+class E2cConfig(DynamicsModelConfig):
+    """Embed to Control: locally linear dynamics of the code, with no memory."""
+
+    DEFAULTS: ClassVar = {
+        "always": {
+            "dynamics": {
+                "window": 8,
+                "batch": 24,
+                "optimizer": "soap",
+                "learning_rate": 3e-3,
+                "weight_decay": 0.0,
+                "reward_weight": 1.0,
+            }
+        },
+        "images": {
+            "codec": {
+                "code_size": 8,
+                "frames": 2,
+                "differences": True,
+                "channels": 16,
+                "updates": 0,
+                "later_updates": 0,
+            },
+            "dynamics": {"joint": True, "updates": 3000, "later_updates": 1000, "code_noise": 0.0},
+        },
+        "images and dynamics.joint=false": {"codec": {"updates": 3000, "later_updates": 500}},
+        "dynamics.loss=published": {
+            "codec": {"likelihood": "bernoulli", "rare_colour_weight": 0.0},
+            "dynamics": {"system_noise": "zero", "window": 1, "batch": 128},
+        },
+    }
+    SHAPING: ClassVar = (*DynamicsModelConfig.SHAPING, "system_noise")
+
+    hidden: int = Field(64, ge=1, le=4096)
+    """Units in each of the two hidden layers that give the matrices."""
+    head: int = Field(64, ge=1, le=4096)
+    """Hidden units for the reward and termination."""
+    loss: Literal["consistent", "published"] = "consistent"
+    """`consistent` predicts each window's codes from its first. `published` is the paper's bound on single steps."""
+    system_noise: Literal["zero", "learned"] = "learned"
+    """H, the covariance of the noise on a step: none, or a diagonal that is learned."""
+    curvature_weight: float = Field(10.0, ge=0)
+    """Of `consistent`: the penalty on matrices that stop holding a short way from their code."""
+    reconstruction_weight: float = Field(0.0, ge=0, le=1)
+    """Of `consistent`: the share of the decoder's gradient that reaches the encoder."""
+    agreement_weight: float = Field(0.25, ge=0)
+    """Of `published`: lambda, the weight of the KL term between the predicted and the encoded next code."""
+
+    def cases(self, known: Collection[str]) -> set[str]:
+        is_apart = "images" in known and not self.joint
+        return {f"dynamics.loss={self.loss}", *["images and dynamics.joint=false"] * is_apart}
+
+    def check(self, run: Any, spec: EnvSpec) -> None:
+        super().check(run, spec)
+        if self.loss == "published" and not (self.joint and spec.all_images):
+            raise InputError(
+                "dynamics.loss=published trains an encoder of images; it needs only those, and dynamics.joint"
+            )
 
 
 class Local(NamedTuple):
@@ -41,6 +105,7 @@ class Local(NamedTuple):
 class E2c(DynamicsModel):
     """The state is the code alone."""
 
+    Config = E2cConfig
     config: E2cConfig
     takes_choices, has_prior = False, True
 
@@ -161,3 +226,6 @@ def transition_kl(local: Local, now: Gaussian, action: Tensor, after: Gaussian, 
         spread, log_volume = spread + noise.square(), covariance.logdet()
     miss = (after.mean - local(now.mean, action)).square()
     return 0.5 * (((spread + miss) / next_variance + next_variance.log() - 1).sum(1) - log_volume)
+
+
+KIND = E2c

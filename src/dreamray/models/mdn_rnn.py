@@ -1,18 +1,40 @@
 """The MDN-RNN of Ha and Schmidhuber's World Models: the memory is an LSTM's `h` and `c`."""
 
+from typing import ClassVar, Self
+
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import State
-from dreamray.models.config import MdnRnnConfig
-from dreamray.models.mixture_dynamics import MixtureDynamics, Pack, Remember
+from dreamray.models.mixture_dynamics import MixtureDynamics, MixtureDynamicsConfig, Pack, Remember
 
 # The cell is unbounded and drifts in long episodes, so a controller sees it clipped.
 _CELL_LIMIT = 3.0
 
 
+class MdnRnnConfig(MixtureDynamicsConfig):
+    """The MDN-RNN of World Models: an LSTM with a mixture over the next code."""
+
+    DEFAULTS: ClassVar = {"images": {"dynamics": {"stem": 128}}}
+    SHAPING: ClassVar = (*MixtureDynamicsConfig.SHAPING, "stem")
+
+    hidden: int = Field(32, ge=0, le=4096)
+    """The LSTM's units. 0 leaves it out, which learns from fewer steps where an observation is the whole state."""
+
+    stem: int = Field(0, ge=0, le=4096)
+    """Units of a layer between the code and the LSTM; 0 feeds the code to it directly, as the paper does."""
+
+    @model_validator(mode="after")
+    def _something_sees_the_code(self) -> Self:
+        if not self.hidden and not self.head:
+            raise ValueError("hidden and head cannot both be 0")
+        return self
+
+
 class MdnRnn(MixtureDynamics):
+    Config = MdnRnnConfig
     config: MdnRnnConfig
 
     def start(self, code: Tensor) -> State:
@@ -61,3 +83,6 @@ class MdnRnn(MixtureDynamics):
             return {"h": torch.addcmul(h.new_zeros(()), h, show, value=2, out=h), "c": c}
 
         return remember
+
+
+KIND = MdnRnn

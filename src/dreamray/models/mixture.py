@@ -56,8 +56,9 @@ class Mixture:
         """`[B, size]`, overwriting `output`. Temperature divides the logits and multiplies the variance."""
         count = self.logit_count
         score = torch.add(output[:, :count], noise[:, :count], alpha=temperature).view(len(output), self.components, -1)
-        # argmax and gather over a middle axis are slower than these passes. A tie, one draw in millions, adds up.
-        wins = torch.eq(score, score.amax(1, keepdim=True), out=score).unsqueeze(1)
+        # argmax and gather over a middle axis are slower than these passes. Of tied components, the first wins.
+        wins = torch.eq(score, score.amax(1, keepdim=True), out=score)
+        wins = wins.mul_(wins.cumsum(1).eq_(1)).unsqueeze(1)
         mean, log_std = output[:, count:].view(len(output), 2, self.components, -1).mul_(wins).sum(2).unbind(1)
         std = log_std.clamp(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
         return torch.addcmul(mean, std, noise[:, count:], value=math.sqrt(temperature))

@@ -1,17 +1,19 @@
 """Dynamics models that predict, from a memory of the past, a mixture over the next code."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout, gumbel
 from dreamray.core.protocols import State, Step
+from dreamray.core.settings import Options
 from dreamray.models.base import DynamicsModel, mean_where
-from dreamray.models.config import MixtureDynamicsConfig, Precision
+from dreamray.models.config import DynamicsModelConfig, Precision
 from dreamray.models.foresight import Foresight
 from dreamray.models.mixture import Mixture
 from dreamray.models.products import Product, make_product
@@ -23,6 +25,55 @@ _INERTIA_GAIN = 4.0
 Remember = Callable[[State, Tensor], State]
 # From a weight, a bias and the bounds of the inputs.
 Pack = Callable[[Tensor, Tensor, Tensor], Product]
+
+
+class MixtureDynamicsConfig(DynamicsModelConfig):
+    """A model with a memory, and a mixture over the next code."""
+
+    DEFAULTS: ClassVar = {
+        # Bodies move smoothly. A mixture for each dimension tears their joints apart.
+        "continuous actions": {"dynamics": {"head": 192, "mixtures": 1, "jitter": 0.05}},
+        "images": {
+            "dynamics": {
+                "hidden": 256,
+                "head": 256,
+                "mixtures": 5,
+                "joint_mixture": True,
+                "jitter": 0.0,
+                "end_dropout": 0.3,
+                "foresight_weight": 0.5,
+            }
+        },
+    }
+    SHAPING: ClassVar = (*DynamicsModelConfig.SHAPING, "mixtures", "joint_mixture", "features")
+
+    hidden: int = Field(32, ge=1, le=4096)
+    """Size of the memory h: the LSTM's units, or World Machine's latent state."""
+    head: int = Field(96, ge=0, le=4096)
+    """Hidden units of the heads, which also see z and the action; 0 gives the paper's linear heads on h."""
+    mixtures: int = Field(3, ge=1, le=64)
+    """Gaussians in the mixture."""
+    joint_mixture: bool = False
+    """Draw one Gaussian for all of z, not one for each dimension as the paper does."""
+    features: Literal["z", "zh", "zhc"] = "zh"
+    """What the controller sees: the code, with h, with the LSTM's cell too if there is one."""
+    jitter: float = Field(0.15, ge=0, le=10)
+    """Noise on M's input alone, as a share of a typical step. M learns to undo it, so long dreams drift less."""
+    end_dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout before the termination output, which otherwise memorises episodes."""
+    foresight_weight: float = Field(0.0, ge=0)
+    """Weight of predicting, linearly from h, whether the next actions end the episode soon."""
+    foresight_steps: int = Field(12, ge=2)
+    """How soon that is, in agent steps; at most half a window is used."""
+
+
+class PluginConfig(MixtureDynamicsConfig):
+    """A model of your own."""
+
+    SHAPING: ClassVar = (*MixtureDynamicsConfig.SHAPING, "options")
+
+    options: Options = Field(default_factory=dict)
+    """Its own settings."""
 
 
 class _Products(NamedTuple):
@@ -40,10 +91,12 @@ class MixtureDynamics(DynamicsModel):
     the same weights, packed on first use and dropped whenever the model is trained or loaded.
     """
 
+    Config: ClassVar[type[DynamicsModelConfig]] = PluginConfig
     config: MixtureDynamicsConfig
 
     def __init__(self, code: Layout, action_size: int, config: MixtureDynamicsConfig) -> None:
         super().__init__(code, action_size, config)
+        self.has_memory = bool(config.hidden)
         code_size, inputs = code.size, code.size + action_size
         self.mixture = Mixture(code.continuous, config.mixtures, config.joint_mixture and bool(code.continuous))
         self.noise_size = code.one_hot_size + self.mixture.noise_size

@@ -1,19 +1,36 @@
 """World Machine as a dream: the memory is its latent state `h`, and a ring of attention's keys and values."""
 
+from typing import ClassVar
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import State
-from dreamray.models.config import WorldMachineConfig
+from dreamray.models.machine.config import MachineConfig
 from dreamray.models.machine.protocol import Recall, training_pass
 from dreamray.models.machine.transformer import Transformer
-from dreamray.models.mixture_dynamics import MixtureDynamics, Pack, Remember
+from dreamray.models.mixture_dynamics import MixtureDynamics, MixtureDynamicsConfig, Pack, Remember
+
+
+class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
+    """World Machine: a transformer over latent states, with the channels `code` and `action`."""
+
+    DEFAULTS: ClassVar = {
+        "always": {"dynamics": {"blocks": ["senses"], "encoded": 32}},
+        "images": {"dynamics": {"hidden": 128, "heads": 4, "attention": 8, "encoded": 64}},
+    }
+    SHAPING: ClassVar = (*MixtureDynamicsConfig.SHAPING, "blocks", "heads", "encoded", "recall_past", "recall_future")
+
+    state_penalty: float = Field(1.0, ge=0)
+    """Weight of the state's mean square. Without it the state saturates, and then forgets."""
 
 
 class WorldMachine(MixtureDynamics):
     """Its channels are `code` and `action`. A dreamed code is fed back as seen, so it knows which outcome was drawn."""
 
+    Config = WorldMachineConfig
     config: WorldMachineConfig
 
     def start(self, code: Tensor) -> State:
@@ -47,3 +64,6 @@ class WorldMachine(MixtureDynamics):
             return {"h": h, **memory}
 
         return remember
+
+
+KIND = WorldMachine

@@ -18,16 +18,20 @@ from ray.exceptions import RayError, RayTaskError
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
+from dreamray.agents.agent import Agent
 from dreamray.agents.arenas import PerceivedWorld, arena
-from dreamray.agents.config import RllibConfig
-from dreamray.agents.workers import Payload
+from dreamray.agents.base import Cycle, Trainer
+from dreamray.agents.network import require_finite
+from dreamray.agents.rllib import RllibConfig
+from dreamray.agents.starts import with_starts
+from dreamray.agents.workers import Payload, Pools, Workers
 from dreamray.core.errors import InputError, RunError, describe
+from dreamray.core.job import Metrics
 from dreamray.core.optimiser import flat_moments, nested_moments
 from dreamray.core.protocols import World
 from dreamray.core.seeds import training_seed
 from dreamray.core.silence import silenced
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.core.trainer import Metrics
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.travel import Surroundings
@@ -40,6 +44,8 @@ _ATTEMPTS = 3
 _LOSSES_SHOWN = ("policy_loss", "vf_loss", "qf_loss", "entropy")
 # How long Ray may take to see that the collectors' CPUs are free.
 _SETTLE_SECONDS = 2.0
+# RLlib's own work for each step outweighs the dream's. From benchmarks/rllib_speed.py and whole runs.
+_STEPS_A_SECOND = {"ppo": 5000, "appo": 5000, "sac": 400}
 
 
 @dataclass(frozen=True)
@@ -56,12 +62,14 @@ class _ArenaMaker:
             logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)  # RLlib warns of its own calls
             self.surroundings.enter()
         world: World
-        if agent_spec.controller.arena == "real":
+        config = agent_spec.controller
+        assert isinstance(config, RllibConfig)
+        if config.arena == "real":
             pool = EnvPool(EnvMaker.find(agent_spec.env), disposable=bool(self.surroundings))
             world = PerceivedWorld(agent, pool, self.allowance)
         else:
-            world = self.payload.dream(horizon=agent.training_horizon, sample_endings=True)
-        envs = arena(agent, world, rows)
+            world = self.payload.dream(horizon=min(config.horizon, int(agent.episode_steps)), sample_endings=True)
+        envs = arena(agent, world, rows, takes_parts=config.algorithm != "sac")
         if isinstance(world, PerceivedWorld):
             envs.on_close = pool.close
             cast(Any, envs).perceived = world
@@ -75,38 +83,47 @@ class _Arena:
         return options["make"]()(options["num_envs"])
 
 
-class RllibLearner:
-    """One step is one RLlib iteration. `weights` is the result, and `carried` lets the next round go on from it.
+class RllibTrainer(Trainer):
+    """An update is one RLlib iteration. The algorithm is built anew in each cycle, from the last one's state."""
 
-    `runners` gives the number of env runners to use now; with 0 the envs are stepped in this process.
-    """
-
-    def __init__(
-        self,
-        payload: Payload,
-        carried: dict[str, Tensor],
-        surroundings: Surroundings,
-        runners: Callable[[], int],
-        allowance: int | None,
-        seed: int,
-        say: capacity.Say,
-    ) -> None:
-        self._payload, self._surroundings, self._runners = payload, surroundings, runners
-        self._allowance, self._seed, self._say = allowance, seed, say
-        agent = payload.agent
-        assert isinstance(agent.config.controller, RllibConfig)
-        self._controller, self._env = agent.config.controller, agent.config.env
-        self._config = algorithm_config(self._controller)
-        self._is_real = self._controller.arena == "real"
-        typical_reward = agent.dynamics.typical_reward()
-        # A critic learns fastest when values are small, but SAC weighs rewards against entropy.
-        self._reward_unit = typical_reward * (1 if self._controller.algorithm == "sac" else 10)
-        self.total, self.done, self.steps = self._controller.steps, 0, 0
-        self.weights, self.carried = agent.controller.weights.clone(), carried
+    def __init__(self, agent: Agent, pools: Pools) -> None:
+        super().__init__(agent, pools)
+        controller = agent.config.controller
+        assert isinstance(controller, RllibConfig)
+        self._controller, self._env, self._config = controller, agent.config.env, algorithm_config(controller)
+        self._is_real, self._say = controller.arena == "real", pools.say
+        self._learned: dict[str, Tensor] = {}
+        self._in_cycle = contextlib.ExitStack()
         self._algorithm: Any = None
         self._ran_dry = False
         self._env_failure: Exception | None = None
         self._steps_by_runner: dict[int, int] = {}
+
+    @property
+    def players(self) -> Workers:
+        """The runners hold the CPUs. They keep the temperature that they began the cycle with."""
+        return self.pools.here
+
+    def begin(self, cycle: Cycle) -> None:
+        payload = with_starts(cycle, self._controller.fresh_starts)
+        self._payload = Payload(self.agent) if self._is_real else payload
+        self._allowance, self._seed = cycle.allowance, cycle.seed
+        # With no runners too: RLlib might start a Ray itself, and that one would not be private.
+        self._surroundings = self.pools.surroundings
+        # A critic learns fastest when values are small, but SAC weighs rewards against entropy.
+        self._reward_unit = self.agent.dynamics.typical_reward() * (1 if self._controller.algorithm == "sac" else 10)
+        self.total = cycle.count(self._controller.steps, self._controller.steps)
+        self._in_cycle.enter_context(_keeping_global_random_state())
+
+    def end(self) -> None:
+        super().end()
+        self._ran_dry = False
+        self.close()
+        self._in_cycle.close()
+
+    def seconds_a_round(self, cycle: Cycle) -> tuple[float, float]:
+        seconds = self._controller.steps / _STEPS_A_SECOND[self._controller.algorithm]
+        return seconds, seconds
 
     @property
     def finished(self) -> bool:
@@ -116,7 +133,7 @@ class RllibLearner:
                 return True
         return self.done >= self.total
 
-    def step(self) -> Metrics:
+    def update(self) -> Metrics:
         """The env's own failures are retried `env.retries` times. Others, such as a lost runner, count apart."""
         env_failures = failures = 0
         while True:
@@ -139,13 +156,12 @@ class RllibLearner:
                 raise RunError(f"RLlib failed {failures} time(s) in a row: {describe(failure):.500}") from failure
             self._say(f"RLlib starts again from its last iteration, after {describe(failure):.200}")
 
-    def save(self) -> dict[str, Tensor]:
-        counts = torch.tensor([self.done, self.steps, self._ran_dry])
-        return {"counts": counts, "weights": self.weights, **with_prefix("rllib", self.carried)}
+    def state_dict(self) -> dict[str, Tensor]:
+        return super().state_dict() | {"ran_dry": torch.tensor(self._ran_dry)} | with_prefix("rllib", self._learned)
 
-    def load(self, saved: dict[str, Tensor]) -> None:
-        self.done, self.steps, self._ran_dry = saved["counts"].tolist()
-        self.weights, self.carried = saved["weights"].clone(), under_prefix("rllib", saved)
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        super().load_state_dict(saved)
+        self._ran_dry, self._learned = bool(saved["ran_dry"]), under_prefix("rllib", saved)
 
     def close(self) -> None:
         algorithm, self._algorithm = self._algorithm, None
@@ -187,15 +203,17 @@ class RllibLearner:
         # Or else RLlib leaves a folder in ~/ray_results.
         self._algorithm = type("Algorithm", (cast(type, config.algo_class),), {"_setup_logdir": _no_logdir})(config)
         self._done_at_build, self._steps_at_build, self._steps_by_runner = self.done, self.steps, {}
-        if carried := self.carried:
-            self._on_learner(lambda learner: _restore(learner, carried))
+        if learned := self._learned:
+            self._on_learner(lambda learner: _restore(learner, learned))
             self._algorithm.env_runner_group.sync_weights(
                 from_worker_or_learner_group=self._algorithm.learner_group, inference_only=True
             )
 
     def _free_runners(self) -> int:
         """RLlib would wait in silence for a runner that has no CPU."""
-        wanted = min(self._runners(), max(1, self._controller.envs // (1 if self._is_real else _MIN_ROWS_A_RUNNER)))
+        wanted = min(
+            self.pools.free_cpus(), max(1, self._controller.envs // (1 if self._is_real else _MIN_ROWS_A_RUNNER))
+        )
         if not wanted or ray.util.get_current_placement_group():
             return wanted
         settled_at, waiting = time.monotonic() + _SETTLE_SECONDS, capacity.Waiting("an env runner", self._say)
@@ -236,10 +254,9 @@ class RllibLearner:
         return next(iter(self._algorithm.learner_group.foreach_learner(function))).get()
 
     def _keep(self, state: dict[str, Tensor]) -> None:
-        if not all(value.isfinite().all() for value in state.values()):
-            raise RunError("controller: RLlib's weights are NaN or infinite; lower its learning rate")
-        self.carried = state
-        self.weights = self._payload.agent.controller.flatten(policy_layers(under_prefix("module", state)))
+        require_finite(state.values())
+        self._learned = state
+        self.agent.network.weights.copy_(self.agent.network.flatten(policy_layers(under_prefix("module", state))))
 
 
 def policy_layers(module: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -282,7 +299,7 @@ def _no_logdir(algorithm: Any) -> None:
 
 
 @contextlib.contextmanager
-def keeping_global_random_state() -> Iterator[None]:
+def _keeping_global_random_state() -> Iterator[None]:
     """RLlib seeds the global generators of the process that it runs in."""
     states = random.getstate(), np.random.get_state(), torch.are_deterministic_algorithms_enabled()
     try:

@@ -11,7 +11,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from dreamray.agents.config import RllibConfig
+from dreamray.agents.rllib import RllibConfig
 from dreamray.core.errors import InputError, describe, did_you_mean
 from dreamray.core.silence import silenced
 

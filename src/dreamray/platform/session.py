@@ -15,7 +15,7 @@ import torch
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dreamray.core.errors import InputError, describe
-from dreamray.core.jobs import is_ray_job
+from dreamray.core.ray_jobs import is_ray_job
 from dreamray.core.reaper import Reaper
 from dreamray.core.signals import interrupted_by_sigterm, is_main_thread
 from dreamray.core.threads import repeating

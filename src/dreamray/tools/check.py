@@ -25,6 +25,7 @@ from dreamray.tools.estimates import Pace, estimate
 from dreamray.tools.preflight import UNSEEDED, Checked, first_checks, free_bytes, require_disk
 from dreamray.training.checkpoint import first_agent
 from dreamray.training.pools import WorkerPools
+from dreamray.training.records import Progress
 
 _FIRST_STEPS, _MOST_STEPS, _SECONDS_PLAYED = 8, 1000, 0.5
 _STEPS_OF_LOGS = 2000
@@ -65,7 +66,11 @@ def check(source: Source, *overrides: str, **settings: Any) -> Findings:
 
 def _examine(checked: Checked, pools: WorkerPools, scratch: Path) -> Findings:
     config, spec = checked.config, checked.spec
-    agent, store, lines = first_agent(config, spec), EpisodeStore(scratch / "episodes", spec), treatments(spec)
+    agent, store, lines = (
+        first_agent(Progress(config=config, spec=spec)),
+        EpisodeStore(scratch / "episodes", spec),
+        treatments(spec),
+    )
     workers = core_count() if config.workers is None else config.workers
     own_bytes, env_bytes, pace, repeats = _own_bytes(), 0, Pace(0, 0), checked.resets_repeat
     if config.is_offline:
@@ -91,7 +96,7 @@ def _examine(checked: Checked, pools: WorkerPools, scratch: Path) -> Findings:
             ("workers", "none plays it, as it is a rig" if config.env.rig else player),
         ]
     with torch_threads(config.threads):
-        cost = estimate(config, agent, store, pools.fitter, pace, scratch / "codes")
+        cost = estimate(config, agent, store, pools, pace)
     seconds, disk = sum(cost.seconds.values()), cost.real_steps // config.env.action_repeat * spec.step_bytes
     # An episode under way is held once by its game and once on its way to the store.
     playing = config.env.batch * (env_bytes + 2 * pace.episode_steps / config.env.action_repeat * spec.step_bytes)

@@ -1,33 +1,32 @@
-"""What a run will cost, from a few timed steps of its own learners."""
+"""What a run will cost, from a few timed updates of its own trainers."""
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.config import ActorCriticConfig, CmaConfig, IlqrConfig
-from dreamray.agents.tasks import DreamTask
-from dreamray.agents.workers import Payload, Workers
+from dreamray.agents.base import Cycle
+from dreamray.agents.workers import Payload, Pools
 from dreamray.config.run import RunConfig
-from dreamray.config.stages import USUAL_EPISODES
+from dreamray.config.stages import USUAL_EPISODES, USUAL_STEPS
+from dreamray.core.job import finish
 from dreamray.core.threads import core_count
-from dreamray.core.trainer import finish
+from dreamray.data.sampler import Sampler
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
-from dreamray.training.codes import Encoding
-from dreamray.training.fit import ModelFit
-from dreamray.training.reinforce import Reinforcement
-from dreamray.training.world_model import codec_fit, dynamics_fit, prepare_dynamics
+from dreamray.training.budget import MOST_ROUND_STEPS
+from dreamray.training.codes import replay_of
+from dreamray.training.fit import Fit, ModelTrainer
+from dreamray.training.world_model import (
+    calibrate_codec,
+    codec_fit,
+    codec_trainer,
+    dynamics_fit,
+    dynamics_trainer,
+    prepare_dynamics,
+)
 
 _SECONDS_TIMED = 0.3
-_DREAM_STEPS_TIMED = 8
-# RLlib's own work for each step outweighs the dream's. From benchmarks/rllib_speed.py and whole runs.
-_RLLIB_STEPS_A_SECOND = {"ppo": 5000, "appo": 5000, "sac": 400}
 
 
 @dataclass(frozen=True)
@@ -47,82 +46,89 @@ class Estimate:
     real_steps: int
 
 
-def estimate(config: RunConfig, agent: Agent, store: EpisodeStore, here: Workers, pace: Pace, cache: Path) -> Estimate:
-    """`store` holds a few episodes, and `bundle` is changed."""
-    codec, dynamics, workers = config.codec, config.dynamics, config.workers
-    workers = core_count() if workers is None else max(1, workers)
-    store = stacked(store, agent.codec.frames)
-    a_codec_update = _an_update(codec_fit(agent, store, here, True, 0))
-    a_codec_update *= 1 + sum(loss.batch for loss in codec.losses.values()) / codec.batch / 2  # they skip the decoder
-    encoding = Encoding(agent, store.shards, here, cache)
-    finish(encoding)
-    prepare_dynamics(agent, encoding.codes, True, 0)
-    a_dynamics_update = _an_update(dynamics_fit(agent, store if dynamics.joint else encoding.codes, here, True, 0))
-    a_controller_step, controller_steps, in_the_real_arena = _controller(agent, here, workers, pace)
-    evaluation, rounds = config.evaluation, []
-    checks = evaluation.checks * evaluation.check_episodes * config.is_guarded
-    for later in (False, True):
-        collected = config.collect.later_steps if later else config.collect.steps
-        steps = collected + (evaluation.selection_episodes + checks) * pace.episode_steps + in_the_real_arena
-        rounds.append(
-            {
-                "real steps": 0 if config.is_offline else steps,
-                "V": a_codec_update * (codec.later_updates if later else codec.updates),
-                "M": a_dynamics_update * (dynamics.later_updates if later else dynamics.updates),
-                "C": a_controller_step * controller_steps[later],
-            }
-        )
-    restarts = sum(map(dynamics.restarts_in, range(1, config.rounds + 1)))
-    firsts = {name: 1 + restarts * (name in ("M", "C")) for name in rounds[0]}
-    seconds = {
-        name: count * rounds[0][name] + (config.rounds - count) * rounds[1][name] for name, count in firsts.items()
+def estimate(config: RunConfig, agent: Agent, store: EpisodeStore, pools: Pools, pace: Pace) -> Estimate:
+    """`store` holds a few episodes, and `agent` is changed."""
+    store, workers = (
+        stacked(store, agent.codec.frames),
+        core_count() if config.workers is None else max(1, config.workers),
+    )
+    calibrate_codec(agent, store, None, 0)
+    replay = replay_of(agent, store.episodes)
+    prepare_dynamics(agent, replay, True, 0)
+    cycles = [
+        Cycle(Payload(agent), replay, 0, is_first, stretch=1.0 if config.collect.every else None)
+        for is_first in (True, False)
+    ]
+    codec, dynamics = codec_trainer(agent, pools), dynamics_trainer(agent, pools)
+    sampler = Sampler(store.episodes) if config.dynamics.joint else replay
+    costs = {
+        "encoder": _fit_seconds(
+            codec, [codec_fit(agent, store, cycle) for cycle in cycles if agent.codec.learned_size]
+        ),
+        "dynamics model": _fit_seconds(dynamics, [dynamics_fit(agent, sampler, c, dynamics.table) for c in cycles]),
+        "controller": _controller_seconds(config, agent, pools, cycles),
     }
-    real_steps = int(min(seconds.pop("real steps") + config.finetune.steps, config.budget.real_steps or math.inf))
+    first_steps, real_steps = _real_steps(config, pace)
+    every = config.collect.every * config.env.action_repeat
+    restarts = sum(map(config.dynamics.restarts_in, range(1, config.rounds + 1)))
+    later = real_steps / every if every else config.rounds - 1 - restarts
+    seconds = {name: (1 + restarts) * first + later * each for name, (first, each) in costs.items()}
     is_scored_apart = not (config.is_offline or config.budget_covers_evaluation)
-    scored = is_scored_apart * (evaluation.episodes or USUAL_EPISODES) * pace.episode_steps
-    seconds["the env"] = (real_steps + scored) * pace.seconds_a_step / workers
-    first = min(rounds[0].pop("real steps"), real_steps) * pace.seconds_a_step / workers + sum(rounds[0].values())
-    return Estimate({name: value for name, value in seconds.items() if value}, first, real_steps)
+    scored = (
+        (config.evaluation.episodes or min(USUAL_EPISODES, USUAL_STEPS / pace.episode_steps)) * pace.episode_steps
+        if is_scored_apart
+        else 0
+    )
+    seconds["the env"] = (real_steps + scored) * pace.seconds_a_step / (1 if every else workers)
+    first_round = first_steps * pace.seconds_a_step / workers + sum(first for first, _ in costs.values())
+    return Estimate({name: value for name, value in seconds.items() if value}, first_round, real_steps)
 
 
-def _an_update(fit: ModelFit | None) -> float:
+def _real_steps(config: RunConfig, pace: Pace) -> tuple[int, int]:
+    """Before the first agent, and in all."""
+    if config.is_offline:
+        return 0, 0
+    evaluation, later, cap = config.evaluation, config.collect.later_steps, config.budget.real_steps or math.inf
+    scoring = min(evaluation.selection_episodes * pace.episode_steps, evaluation.selection_steps or math.inf)
+    if config.dreams_and_plays:
+        scoring += evaluation.checks * evaluation.check_episodes * pace.episode_steps
+    else:
+        scoring += config.controller.real_steps(pace.episode_steps, config.env.action_repeat)
+    collecting = (config.rounds - (not config.collect.every)) * (
+        (config.budget.real_steps or MOST_ROUND_STEPS) if later is None else later
+    )
+    total = config.collect.steps + collecting + config.rounds * scoring + config.finetune.steps
+    return int(min(config.collect.steps + scoring, cap)), int(min(total, cap))
+
+
+def _fit_seconds(trainer: ModelTrainer, fits: list[Fit]) -> tuple[float, float]:
     def seconds(updates: int) -> float:
-        assert fit is not None
-        fit.total = fit.done + updates
-        return _timed(partial(finish, fit))
+        trainer.plan(replace(fits[0], updates=updates))
+        began = time.perf_counter()
+        finish(trainer)
+        trainer.end()
+        return time.perf_counter() - began
 
-    if fit is None:
-        return 0.0
-    seconds(1)  # the first loads torch's optimisers
+    if not fits:
+        return 0.0, 0.0
+    seconds(1)  # The first loads torch's optimisers.
     overhead = seconds(1)
     updates = max(2, min(30, int(2 * _SECONDS_TIMED / overhead)))
-    return max(seconds(1 + updates) - overhead, overhead / 10) / updates
+    each = max(seconds(1 + updates) - overhead, overhead / 10) / updates
+    return each * fits[0].updates, each * fits[1].updates
 
 
-def _controller(agent: Agent, here: Workers, workers: int, pace: Pace) -> tuple[float, tuple[int, int], float]:
-    """The seconds of a step, the steps of the first and of a later round, and a round's real steps."""
-    config, env = agent.config.controller, agent.config.env
-    if isinstance(config, ActorCriticConfig):
-        once = config.model_copy(update={"iterations": 2, "learners": 1})
-        agent.config = agent.config.model_copy(update={"controller": once})
-        seconds = _timed(Reinforcement(Payload(agent), {}, here, 0).step) / once.iterations
-        return seconds * math.ceil(config.learners / workers), (config.iterations, config.later_iterations), 0
-    if isinstance(config, CmaConfig):
-        rows, generations = config.population * config.episodes, (config.generations, config.generations)
-        if config.arena == "real":
-            return 0.0, generations, config.generations * rows * pace.episode_steps
-        at_once = min(rows, config.task_rows)
-        here.broadcast(Payload(agent))
-        task = DreamTask(range(at_once), np.zeros((1, len(agent.controller.weights)), np.float32), _DREAM_STEPS_TIMED)
-        a_task = _timed(lambda: list(here.map([task]))) * agent.training_horizon / _DREAM_STEPS_TIMED
-        return a_task * math.ceil(rows / at_once / workers), generations, 0
-    if isinstance(config, IlqrConfig):
-        return 0.0, (0, 0), 0
-    real_steps = config.steps * env.action_repeat * (config.arena == "real")
-    return 1 / _RLLIB_STEPS_A_SECOND[config.algorithm], (config.steps, config.steps), real_steps
-
-
-def _timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+def _controller_seconds(config: RunConfig, agent: Agent, pools: Pools, cycles: list[Cycle]) -> tuple[float, float]:
+    trainer = agent.controller.trainer(agent, pools)
+    if known := trainer.seconds_a_round(cycles[0]):
+        return known
+    if config.controller.arena == "real":
+        return 0.0, 0.0
+    trainer.begin(cycles[1])
+    later, began = trainer.total, time.perf_counter()
+    trainer.begin(cycles[0])
+    if not trainer.finished:
+        trainer.update()
+    each = (time.perf_counter() - began) / max(1, trainer.done)
+    trainer.end()
+    return each * trainer.total, each * later

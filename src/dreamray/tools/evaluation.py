@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dreamray.agents.agent import Agent, AgentSpec
+from dreamray.agents.mppi import planning
 from dreamray.agents.workers import Workers
 from dreamray.config.resolve import inspect_env
 from dreamray.config.run import RunConfig
@@ -29,11 +30,13 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     env: Source | None = None,
     workers: int = 0,
+    plan: bool = False,
     quiet: bool = False,
 ) -> Score:
     """Play the agent of a run folder or agent file on env seeds `seed`, `seed + 1` and so on.
 
     `video` is an .mp4 or .gif file for the first episode. `env` is a source to play in place of the stored one.
+    With `plan`, an actor-critic's agent plans each action by MPPI.
     """
     if episodes < 1:
         raise InputError(f"episodes is {episodes}; give 1 or more")
@@ -43,14 +46,16 @@ def evaluate(
         )
     if workers < 0:
         raise InputError(f"workers is {workers}; give 0 or more")
-    agent = Agent.load(run)
+    agent = planning(Agent.load(run)) if plan else Agent.load(run)
     with named("" if env is None else env) as source:
         config = choose_env(agent, source or None, is_folder=Path(run).expanduser().is_dir())
         agent.config = agent.config.model_copy(update={"env": config})
         if video is not None:
             record_video(agent, config, seed, Path(video).expanduser())
         with WorkerPools(
-            RunConfig.model_construct(env=config, workers=workers, dynamics=agent.config.dynamics)
+            RunConfig.model_construct(
+                env=config, workers=workers, dynamics=agent.config.dynamics, controller=agent.config.controller
+            )
         ) as pools:
             return score_agent(agent, pools.collectors, episodes, seed, Display(quiet))
 

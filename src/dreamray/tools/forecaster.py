@@ -14,11 +14,11 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from dreamray.core.errors import InputError, RunError, did_you_mean
+from dreamray.core.job import Metrics
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.settings import Settings
 from dreamray.core.tensor_file import TensorFormat, checksum
 from dreamray.core.threads import torch_threads
-from dreamray.core.trainer import Metrics
 from dreamray.data.sequences import as_channels
 from dreamray.models.machine.config import RECIPES, SequenceConfig
 from dreamray.models.machine.protocol import masked_mse

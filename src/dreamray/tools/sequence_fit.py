@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from dreamray.core.errors import RunError
+from dreamray.core.job import Metrics
 from dreamray.core.optimiser import AdamW, Optimiser
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.core.trainer import Metrics
 from dreamray.models.encoders.vector import spread
 from dreamray.models.machine.protocol import Recall, masked_mse, training_pass
 from dreamray.models.machine.sequences import Channels, SequenceMachine, decoding_loss, known_lengths, known_steps
@@ -76,7 +76,7 @@ class SequenceFit:
     def finished(self) -> bool:
         return self.done >= self.total
 
-    def step(self) -> Metrics:
+    def update(self) -> Metrics:
         with seeded(derive_seed(self._config.seed, "epoch", self.done)):
             metrics = self.train_epoch()
             self.done += 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dreamray.config.run import RunConfig
 from dreamray.config.sources import read_settings
-from dreamray.core.jobs import lasting
+from dreamray.core.ray_jobs import lasting
 from dreamray.envs.functions import NAMELESS, Source, named
 
 if TYPE_CHECKING:

@@ -1,23 +1,23 @@
-"""Running learners so that a run can stop at any moment and go on to the same weights."""
+"""Running trainers and other jobs so that a run can stop at any moment and go on to the same weights."""
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import cast
 
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.config.run import RunConfig
+from dreamray.agents.base import Trainer
+from dreamray.core.job import Job, Metrics, Resumable
 from dreamray.core.seeds import derive_seed, seeded
-from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.core.trainer import Learner, Metrics
 from dreamray.data.store import EpisodeStore, in_shards
 from dreamray.envs.step_log import StepLog
 from dreamray.training.display import Display
 from dreamray.training.folder import RunFolder
 from dreamray.training.logger import Logger
-from dreamray.training.records import Progress, agent_spec_of
+from dreamray.training.records import Progress
 
 # When a checkpoint is taken changes no number, so this may go by the clock.
 CHECKPOINT_SECONDS = 3.0
@@ -25,26 +25,27 @@ CHECKPOINT_SECONDS = 3.0
 _USUAL_WRITE_SECONDS = 0.1
 
 
-def first_agent(config: RunConfig, spec: EnvSpec) -> Agent:
-    with seeded(derive_seed(config.seed, "weights")):
-        return Agent(agent_spec_of(config, spec))
+def first_agent(progress: Progress) -> Agent:
+    with seeded(derive_seed(progress.config.seed, "weights")):
+        return Agent(progress.agent_spec)
 
 
 class RunState:
-    """Everything that a checkpoint covers: progress, models, episodes, metrics and the stage under way."""
+    """What a checkpoint covers: progress, the agent, every trainer, episodes, metrics and the job under way."""
 
     def __init__(
         self, folder: RunFolder, progress: Progress, tensors: dict[str, Tensor], display: Display, began: float
     ) -> None:
         self.folder, self.progress, self.display = folder, progress, display
-        self._saved_learner = under_prefix("learner", tensors)
-        self.carried = under_prefix("carried", tensors)  # what a learner hands to its like in the next round
+        # What the checkpoint holds of the job and of the trainers that this process has not made yet.
+        self._saved_job, self._saved_trainers = under_prefix("job", tensors), under_prefix("trainers", tensors)
+        self._trainers: dict[str, Trainer] = {}
         self._counted_until = self._saved_at = began
         self._activity, self._slowness = "start", 1.0
         if tensors:
             self.agent = Agent.restore(progress.agent_spec, tensors)
         else:
-            self.agent = first_agent(progress.config, progress.spec)
+            self.agent = first_agent(progress)
             folder.write_checkpoint(progress, self.agent.tensors())
         folder.write_config(progress.config)
         self.store = EpisodeStore(folder.episodes, progress.spec, keep_shards=progress.shards)
@@ -59,9 +60,20 @@ class RunState:
         finally:
             self.step_log.counts_steps = True
 
-    @property
-    def resumes_a_learner(self) -> bool:
-        return bool(self._saved_learner)
+    def trainer[Made: Trainer](self, name: str, make: Callable[[], Made]) -> Made:
+        """The one that lives under this name for the whole run."""
+        if name not in self._trainers:
+            with seeded(derive_seed(self.progress.config.seed, name, self.progress.cycles)):
+                trainer = make()
+            if saved := under_prefix(name, self._saved_trainers):
+                trainer.load_state_dict(saved)
+            self.forget(name)
+            self._trainers[name] = trainer
+        return cast(Made, self._trainers[name])
+
+    def forget(self, name: str) -> None:
+        self._trainers.pop(name, None)
+        self._saved_trainers = {k: v for k, v in self._saved_trainers.items() if not k.startswith(f"{name}.")}
 
     def begin(self, activity: str) -> None:
         """Count the time from now on under this name."""
@@ -73,39 +85,52 @@ class RunState:
         seconds[self._activity] = seconds.get(self._activity, 0.0) + now - self._counted_until
         self._counted_until = now
 
-    def complete(self, learner: Learner) -> None:
-        """Step the learner to its end, from where the checkpoint left it."""
-        if self._saved_learner:
-            learner.load(self._saved_learner)
-            self._saved_learner = {}
-        stage, round_number = self._activity, self.progress.round
-        before = self.progress.counts.get(stage, 0)
+    def complete(self, job: Resumable) -> None:
+        """Run the job to its end, from where the checkpoint left it. A trainer's own state is kept in any case."""
+        own = None if job in self._trainers.values() else job
+        if own and self._saved_job:
+            own.load_state_dict(self._saved_job)
+            self._saved_job = {}
+        stage, progress = self._activity, self.progress
+        before = progress.counts.get(stage, 0)
 
-        def after_step(metrics: Metrics) -> None:
-            self.logger.scalars(stage, round_number, before + learner.done, metrics)
-            if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness:
-                self.save(learner)
+        def after_update(metrics: Metrics) -> None:
+            self.logger.scalars(stage, progress.round, before + job.done, metrics)
+            progress.is_within_stage = True
+            if self.is_due:
+                self.save(own)
 
-        self.display.run(self.title(stage), learner, after_step)
-        self.progress.counts[stage] = before + learner.done
+        self.run(stage, job, after_update)
+        progress.counts[stage], progress.is_within_stage = before + job.done, False
 
-    def title(self, stage: str) -> str:
-        return f"round {self.progress.round} {stage:<10}"
+    def run(self, title: str, job: Job, after_update: Callable[[Metrics], None] = lambda _: None) -> None:
+        is_brief = bool(self.progress.config.collect.every and self.progress.cycles)
+        self.display.run(f"round {self.progress.round} {title:<10}", job, after_update, is_brief)
 
-    def save(self, learner: Learner | None = None) -> None:
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
+
+    def save(self, job: Resumable | None = None) -> None:
         self.count_time()
         if has_logged := self.step_log.path.exists():
             for shard in in_shards(self.step_log.read().unstored, self.store.spec):
                 self.store.add(shard)
             self.progress.step_logs += 1
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.logger.metrics_bytes
-        unfinished = learner.save() if learner else self._saved_learner
-        learning = with_prefix("learner", unfinished) | with_prefix("carried", self.carried)
-        self.folder.write_checkpoint(self.progress, self.agent.tensors() | learning)
+        tensors = self.agent.tensors() | with_prefix("job", job.state_dict() if job else self._saved_job)
+        tensors |= with_prefix("trainers", self._saved_trainers)
+        for name, trainer in self._trainers.items():
+            tensors |= with_prefix(f"trainers.{name}", trainer.state_dict())
+        self.folder.write_checkpoint(self.progress, tensors)
         if has_logged:
             self.step_log.move_on(self.folder.step_log(self.progress.step_logs))
         self._saved_at = time.monotonic()
         self._slowness = max(1.0, (self._saved_at - self._counted_until) / _USUAL_WRITE_SECONDS)
 
     def close(self) -> None:
-        self.logger.close()
+        try:
+            for trainer in self._trainers.values():
+                trainer.end()
+        finally:
+            self.logger.close()

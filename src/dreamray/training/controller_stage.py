@@ -1,83 +1,105 @@
-"""Putting a round's training of C together: its learner, the workers that it runs on, and its guard."""
+"""A cycle's training of the controller: its goal, its curiosity, its trainer and its validation."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.starts import training_starts
+from dreamray.agents.base import Cycle, Trainer
+from dreamray.agents.network import NetworkController
 from dreamray.agents.tasks import Played, RealTask, score_population
-from dreamray.agents.workers import Payload, Workers
-from dreamray.core.seeds import training_seed
-from dreamray.core.trainer import ControllerLearner
-from dreamray.data.store import EpisodeStore
-from dreamray.models.curiosity import Curiosity
+from dreamray.agents.workers import Payload
+from dreamray.core.seeds import seeded, training_seed
 from dreamray.training.budget import Budget
-from dreamray.training.evolve import Evolution
+from dreamray.training.checkpoint import RunState
+from dreamray.training.curiosity import EnsembleTrainer, rarity
 from dreamray.training.goals import Openings, best_rewarded_code
 from dreamray.training.pools import WorkerPools
-from dreamray.training.reinforce import Reinforcement
 from dreamray.training.validation import Validation
 
 
 @dataclass(frozen=True)
 class ControllerStage:
-    agent: Agent
-    store: EpisodeStore
-    codes: EpisodeStore
+    state: RunState
     pools: WorkerPools
-    budget: Budget
-    seed: int
 
-    def look_at_resets(self, say: Callable[[str], None]) -> None:
+    def run(self, cycle: Cycle) -> None:
+        state, agent, progress, budget = self.state, self.state.agent, self.state.progress, Budget(self.state.progress)
+        config, is_resumed = progress.config, progress.is_within_stage
+        if config.collect.reset_options or agent.follows_goals:
+            self._look_at_resets(cycle)
+        # A habit has taken over what the last controller knew. A curious one goes on, since it has found the reward.
+        afresh = progress.restarts or bool(config.dynamics.habit_weight and not config.collect.every)
+        if afresh and not is_resumed:
+            state.forget("controller")
+            with seeded(cycle.seed):
+                agent.controller.load_state_dict(Agent(agent.config).controller.state_dict())
+        if agent.follows_goals:
+            return
+        cycle = replace(cycle, is_first=cycle.is_first or afresh, allowance=budget.before_selection)
+        cycle = replace(cycle, payload=self._with_doubt(cycle, is_resumed))
+        trainer = state.trainer("controller", lambda: agent.controller.trainer(agent, self.pools))
+        trainer.begin(cycle)
+        if budget.checks and trainer.total and isinstance(agent.controller, NetworkController):
+            check = partial(self._check, trainer, cycle.seed)
+            state.complete(validation := Validation(trainer, check, budget.checks, budget.last_check_start))
+            if validation.drifted:
+                state.display.say(
+                    f"round {progress.round}: the dream's return rose and the real one did not, so training stops here"
+                )
+            agent.network.weights.copy_(validation.weights)
+            progress.real_steps += validation.real_steps
+        else:
+            state.complete(trainer)
+        if config.controller.arena == "dream":
+            progress.dream_steps += trainer.steps
+        else:
+            progress.real_steps += trainer.steps
+        trainer.end()
+
+    def _look_at_resets(self, cycle: Cycle) -> None:
         """Start dreams where scored episodes start, and give a planner its goal."""
-        agent, config, opened = self.agent, self.budget.progress.config, {}
+        agent, config, opened = self.state.agent, self.state.progress.config, {}
         if not config.is_offline:
-            seeds = [training_seed(self.seed, "reset", number) for number in range(config.env.batch)]
+            seeds = [training_seed(cycle.seed, "reset", number) for number in range(config.env.batch)]
             self.pools.collectors.broadcast(Payload(agent))
             [opened] = self.pools.collectors.map([Openings(seeds)])
             agent.first_codes = opened["obs"]
-        if agent.goal is not None:
-            agent.goal.copy_(opened["goal"][0] if "goal" in opened else best_rewarded_code(self.codes))
+        if (goal := agent.controller.goal) is not None:
+            goal.copy_(opened["goal"][0] if "goal" in opened else best_rewarded_code(cycle.replay))
             if "goal" not in opened:
-                say("no info['goal'] was given, so the planner's own goal is the observation after the highest reward")
+                self.state.display.say(
+                    "no info['goal'] was given, so the planner's own goal is the observation after the highest reward"
+                )
 
-    @contextlib.contextmanager
-    def open(
-        self, carried: dict[str, Tensor], curiosity: Curiosity | None
-    ) -> Iterator[tuple[ControllerLearner, Validation]]:
-        config, pools, allowance = self.agent.config.controller, self.pools, self.budget.before_selection
-        starts = training_starts(self.agent, self.codes, np.random.default_rng(self.seed))
-        payload = Payload(self.agent, starts if config.arena == "dream" else None, curiosity)
-        with contextlib.ExitStack() as closing:
-            learner: ControllerLearner
-            if config.kind == "rllib":
-                # Its runners hold the CPUs, and keep the temperature that they began the round with.
-                players, dreamers = pools.here, None
-                learner = closing.enter_context(pools.rllib(payload, carried, allowance, self.seed))
-            else:
-                players, dreamers = pools.collectors, pools.dreamers if config.arena == "dream" else pools.collectors
-                if config.kind == "cma":
-                    learner = Evolution(payload, self.codes, dreamers, allowance, self.seed)
-                else:
-                    learner = Reinforcement(payload, carried, dreamers, self.seed)
-            if players is not dreamers:
-                players.broadcast(Payload(self.agent))
-            check = partial(self._check, players)
-            yield (
-                learner,
-                Validation(learner, payload, dreamers, check, self.budget.checks, self.budget.last_check_start),
-            )
+    def _with_doubt(self, cycle: Cycle, is_resumed: bool) -> Payload:
+        state, agent, progress = self.state, self.state.agent, self.state.progress
+        # With no env, nothing that curiosity finds could be looked at.
+        weight = progress.config.dream.curiosity if progress.config.dreams_and_plays else 0.0
+        if weight == "auto":
+            share, prize = rarity(cycle.replay.episodes, agent.controller.layout)
+            weight = share * prize
+            if share == 1 and progress.aimless_rounds < progress.round:
+                progress.aimless_rounds = progress.round
+                state.display.say(
+                    f"round {progress.round}: the data has no reward signal yet, so the controller explores"
+                )
+        else:
+            weight *= agent.dynamics.typical_reward()
+        if not (weight or agent.ensemble):
+            return cycle.payload
+        trainer = state.trainer("ensemble", lambda: EnsembleTrainer(agent, self.pools))
+        if not is_resumed:
+            trainer.fit(cycle)
+        return Payload(agent, None, trainer.ensemble, weight) if weight else cycle.payload
 
-    def _check(self, players: Workers, weights: Tensor) -> Played:
-        config = self.budget.progress.config
-        seeds = [training_seed(self.seed, "check", episode) for episode in range(config.evaluation.check_episodes)]
+    def _check(self, trainer: Trainer, seed: int, weights: Tensor) -> Played:
+        config, players = self.state.progress.config, trainer.players
+        seeds = [training_seed(seed, "check", episode) for episode in range(config.evaluation.check_episodes)]
         rows = min(config.env.batch, math.ceil(len(seeds) / 2))
+        players.broadcast(Payload(self.state.agent))
         played = score_population(players, partial(RealTask, record=True), rows, weights.numpy()[None], seeds)
-        self.store.add(played.episodes)
+        self.state.store.add(played.episodes)
         return played._replace(returns=played.returns[0])

@@ -1,6 +1,7 @@
 """Progress on stderr: a live bar in a terminal, plain lines elsewhere."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -8,9 +9,9 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from dreamray.core.job import Job, Metrics
 from dreamray.core.pulse import pulse
 from dreamray.core.threads import repeating
-from dreamray.core.trainer import Job, Metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
 _METRICS_SHOWN = 3
@@ -19,12 +20,20 @@ _METRICS_SHOWN = 3
 class Display:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._said_at = -math.inf
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
+        self._said_at = time.perf_counter()
 
-    def run(self, title: str, job: Job, after_step: Callable[[Metrics], None] = lambda _: None) -> None:
-        """Step the job to its end, showing how long it has left."""
+    def say_if_silent(self, text: str) -> None:
+        if time.perf_counter() - self._said_at >= _SECONDS_BETWEEN_LINES:
+            self.say(text)
+
+    def run(
+        self, title: str, job: Job, after_update: Callable[[Metrics], None] = lambda _: None, is_brief: bool = False
+    ) -> None:
+        """Run the job to its end, showing how long it has left. One of many brief ones gets no line of its own."""
         if job.finished:
             return
         began = last_line = time.monotonic()
@@ -43,8 +52,8 @@ class Display:
         with bar if is_live else contextlib.nullcontext(), repeating(show_wait, _SECONDS_BETWEEN_LINES):
             while not job.finished:
                 pulse.episode_steps = 0
-                metrics = job.step()
-                after_step(metrics)
+                metrics = job.update()
+                after_update(metrics)
                 now, done = time.monotonic(), min(job.done, job.total)
                 left = (now - began) * (job.total - done) / max(1, done - done_before)
                 shown = "  ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:_METRICS_SHOWN])
@@ -55,7 +64,8 @@ class Display:
                 elif not job.finished and now - last_line >= _SECONDS_BETWEEN_LINES:
                     self.say(f"{title}  {status}")
                     last_line = now
-        self.say(f"{title}  done in {_clock(time.monotonic() - began)}  {shown}".rstrip())
+        if not is_brief:
+            self.say(f"{title}  done in {_clock(time.monotonic() - began)}  {shown}".rstrip())
 
 
 def _clock(seconds: float) -> str:

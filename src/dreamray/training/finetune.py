@@ -5,15 +5,15 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.config import CmaConfig
+from dreamray.agents.cma import CmaConfig
 from dreamray.agents.search import Search
 from dreamray.agents.tasks import RealTask, score_population
 from dreamray.agents.workers import Payload, Workers
 from dreamray.config.stages import FinetuneConfig
+from dreamray.core.job import Metrics
 from dreamray.core.score import Score
 from dreamray.core.seeds import training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.core.trainer import Metrics
 
 
 class Finetuning:
@@ -25,15 +25,15 @@ class Finetuning:
     def __init__(self, agent: Agent, config: FinetuneConfig, workers: Workers, total: int, seed: int) -> None:
         self._config, self._workers, self._seed, self._env = config, workers, seed, agent.config.env
         self.total, self.done, self._generation = total, 0, 0
-        self.weights, self.improved = agent.controller.weights.clone(), False
+        self.weights, self.improved = agent.network.weights.clone(), False
         self.finished = not self._has_room()
-        self._tuned = agent.controller.last_layer_size
+        self._tuned = agent.network.last_layer_size
         last = self.weights[-self._tuned :]
         sigma = config.sigma * (float(last.square().mean().sqrt()) or 1.0)
         self._search = Search(last.numpy(), CmaConfig(population=config.population, sigma=sigma), seed)
         workers.broadcast(Payload(agent))
 
-    def step(self) -> Metrics:
+    def update(self) -> Metrics:
         config = self._config
         if self._has_room():
             fitness = self._play(self._search.ask(), config.episodes)[1].mean(1)
@@ -49,11 +49,11 @@ class Finetuning:
         self.weights = torch.from_numpy(tuned) if self.improved else self.weights
         return {"return_before": before.mean(), "return_after": after.mean()}
 
-    def save(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.done, self._generation, self.finished, self.improved])
         return {"counts": counts, "weights": self.weights, **with_prefix("search", self._search.save())}
 
-    def load(self, saved: dict[str, Tensor]) -> None:
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
         self.done, self._generation, finished, improved = saved["counts"].tolist()
         self.finished, self.improved, self.weights = bool(finished), bool(improved), saved["weights"].clone()
         self._search.load(under_prefix("search", saved))

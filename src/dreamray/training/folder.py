@@ -3,21 +3,37 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 from torch import Tensor
 
-from dreamray.agents.agent import ADDED_TENSORS, AGENT_FILE, Agent
+from dreamray.agents.agent import AGENT_FILE, Agent, upgrade_agent
 from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat
-from dreamray.training.records import Progress, Result
+from dreamray.training.records import STAGES, Progress, Result
 
-_CHECKPOINT = TensorFormat(
-    "checkpoint", 2, Progress, "restore it from a copy, or give another --out", added=ADDED_TENSORS
-)
+
+def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """From format 1. The weights and episodes stay; optimisers, and any stage under way, begin anew."""
+    stage = STAGES[header["stage"]]
+    if "learner.steps" in tensors:
+        header["real_steps"] += int(tensors["learner.steps"][0])
+    if "learner.counts" in tensors and stage == "controller":
+        is_real = header["config"]["controller"]["arena"] == "real"
+        header["real_steps"] += int(tensors["learner.counts"][1]) + is_real * int(tensors["learner.guarded.counts"][1])
+    for key in [key for key in tensors if key.startswith(("learner.", "carried."))]:
+        del tensors[key]
+    header["cycles"] = len(header["rounds"]) + (stage == "select")
+    header["config"]["spec"] = header["spec"]
+    upgrade_agent(header["config"], tensors)
+    del header["config"]["spec"]
+
+
+_CHECKPOINT = TensorFormat("checkpoint", 2, Progress, "restore it from a copy, or give another --out", upgrade=_upgrade)
 
 
 @contextlib.contextmanager
@@ -47,7 +63,6 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.episodes = path / "episodes"
-        self.code_cache = path / "code-cache"
 
     def step_log(self, number: int) -> Path:
         return self.path / f"steps-{number}.log"
@@ -103,7 +118,7 @@ class RunFolder:
 
     def _check_unused(self) -> None:
         """The checkpoint is written first, so these without it are not ours to overwrite."""
-        files = self.config, self.agent, self.result, self.metrics, self.episodes, self.code_cache
+        files = self.config, self.agent, self.result, self.metrics, self.episodes
         for path in (*files, *self.step_logs()):
             if path.exists():
                 raise InputError(f"{self.path} holds {path.name} but no checkpoint to resume; give another --out")

@@ -1,9 +1,11 @@
 """The score that a run reports for the agent that it hands over."""
 
+import math
+
 from dreamray.agents.agent import Agent
 from dreamray.agents.tasks import dream_returns
 from dreamray.agents.workers import Payload, Workers
-from dreamray.config.stages import USUAL_EPISODES
+from dreamray.config.stages import USUAL_EPISODES, USUAL_STEPS
 from dreamray.core.score import Score
 from dreamray.core.seeds import FIRST_TRAINING_SEED, derive_seed
 from dreamray.training.budget import Budget
@@ -15,10 +17,18 @@ from dreamray.training.records import Progress
 
 
 def play_agent(
-    agent: Agent, workers: Workers, episodes: int, first_seed: int, display: Display, allowance: int | None = None
+    agent: Agent,
+    workers: Workers,
+    episodes: int,
+    first_seed: int,
+    display: Display,
+    allowance: int | None = None,
+    enough: int | None = None,
 ) -> Collector:
     workers.broadcast(Payload(agent))
-    play = Collector(workers, agent.config.env, lambda number: first_seed + number, episodes, allowance=allowance)
+    play = Collector(
+        workers, agent.config.env, lambda number: first_seed + number, episodes, allowance=allowance, enough=enough
+    )
     display.run("evaluate", play)
     return play
 
@@ -32,9 +42,13 @@ def first_seed(progress: Progress) -> int:
 def evaluate_last(state: RunState, pools: WorkerPools) -> Score:
     """Unless the run has the score that its settings ask for."""
     progress, config, budget = state.progress, state.progress.config, Budget(state.progress)
-    episodes = config.evaluation.episodes or USUAL_EPISODES
+    episodes, enough = (
+        (config.evaluation.episodes, None) if config.evaluation.episodes else (USUAL_EPISODES, USUAL_STEPS)
+    )
     if (score := progress.final_score) is not None:
-        is_full = score.episodes == episodes and not (progress.reused_episodes or progress.lacks_real_score)
+        is_full = (score.episodes == episodes or progress.evaluation_steps >= (enough or math.inf)) and not (
+            progress.reused_episodes or progress.lacks_real_score
+        )
         if is_full or (budget.covers_evaluation and not progress.lacks_real_score):
             return score
     state.begin("evaluate")
@@ -44,7 +58,7 @@ def evaluate_last(state: RunState, pools: WorkerPools) -> Score:
         score = _within_budget(state, pools, agent, budget.for_evaluation)
     elif not config.is_offline:
         with state.outside_the_budget():
-            play = play_agent(agent, pools.collectors, episodes, seed, state.display)
+            play = play_agent(agent, pools.collectors, episodes, seed, state.display, enough=enough)
         score, progress.evaluation_steps = play.score(), play.real_steps
     progress.lacks_real_score = score is None and not config.is_offline
     progress.final_score = score or Score.of(dream_returns(agent, range(seed, seed + episodes)))

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.planner import Planner
+from dreamray.agents.ilqr import Planner
 from dreamray.data.labelled import LabelledFrames
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
@@ -32,9 +32,11 @@ def labels_and_codes(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]
 @torch.inference_mode()
 def planned_paths(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
     """Plans from a first observation and from stored ones, over the data's codes; and the first plan, decoded."""
-    planner, codec = Planner(agent), agent.codec
+    planner, codec = agent.controller.policy(agent.dynamics), agent.codec
+    if not isinstance(planner, Planner):
+        return {}
     codes = codec.encode(Sampler(store.episodes).frames(_POINTS, np.random.default_rng(0))).mean
-    starts, memory = agent.dynamics.start(torch.cat([agent.first_codes[:1], codes[1:_PATHS]])), planner.begin(_PATHS)
+    starts, memory = agent.dynamics.start(torch.cat([agent.first_codes[:1], codes[1:_PATHS]])), planner.initial(_PATHS)
     for _ in range(_FRAMES):  # as a plan is improved over the steps of an episode
         paths = planner.plan(starts, memory)
         memory |= {"plan": paths.actions, "planned": memory["planned"] + 1}

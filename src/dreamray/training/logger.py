@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from dreamray.core.trainer import Metrics
+from dreamray.core.job import Metrics
 from dreamray.training.folder import RunFolder
 
 _VERSION = 1

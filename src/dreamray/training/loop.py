@@ -1,8 +1,7 @@
-"""Co-training: rounds of collecting, fitting V and M, training C and selecting on real episodes."""
+"""The one loop: collect a little, update the model, update the controller. A round is a stretch of it and a score."""
 
 import contextlib
 import math
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -17,17 +16,14 @@ from dreamray.core.score import Score
 from dreamray.core.seeds import derive_seed, training_seed
 from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.core.spaces import EnvSpec
-from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.core.threads import torch_threads
 from dreamray.data.offline import OfflineLoader
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.real import WHOLE, Bounds
-from dreamray.training import latent_pictures
-from dreamray.training.budget import Budget
+from dreamray.training.budget import Budget, most_steps
 from dreamray.training.checkpoint import RunState
 from dreamray.training.collector import Collector
 from dreamray.training.controller_stage import ControllerStage
-from dreamray.training.curious import curiosity_for
 from dreamray.training.display import Display
 from dreamray.training.finetune import Finetuning
 from dreamray.training.folder import RunFolder, locked
@@ -41,7 +37,8 @@ from dreamray.training.stuck import stuck_share
 _DREAM_SCORE_EPISODES = 128
 _PLANNED_DREAMS = 8
 _MUCH_STUCK = 0.4
-_UNTUNED = "untuned"
+# A target is not judged on fewer episodes than this, however long they are.
+_LEAST_TARGET_EPISODES = 3
 
 
 @contextlib.contextmanager
@@ -56,13 +53,10 @@ def open_run(
             progress, tensors = folder.resume(config, spec)
             state = RunState(folder, progress, tensors, display, began)
             display.say(f"{'resuming' if tensors else 'training'} {config.env.id or config.collect.store} in {path}")
-            if config.budget.real_steps and (episodes := config.evaluation.episodes) and not config.is_offline:
-                display.say(
-                    f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} "
-                    f"episode(s), or up to {episodes * config.env.step_limit:,} more real steps"
-                )
+            if steps := _announcement(config):
+                display.say(steps)
             try:
-                with contextlib.closing(state), WorkerPools(config, disposable) as pools:
+                with WorkerPools(config, disposable) as pools, contextlib.closing(state):
                     pools.log_steps(state.step_log)
                     yield CoTraining(state, pools)
             finally:
@@ -70,6 +64,23 @@ def open_run(
     except OSError as error:
         cause = f"{error.strerror or error} ({error.filename or path})"
         raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
+
+
+def _announcement(config: RunConfig) -> str:
+    episodes, limit = config.evaluation.episodes, config.env.step_limit
+    if config.is_offline or config.budget_covers_evaluation:
+        return ""
+    if episodes and config.budget.real_steps:
+        return (
+            f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} episode(s), or "
+            f"up to {episodes * limit:,} more real steps"
+        )
+    if (most := most_steps(config, config.rounds)) is None:
+        return ""
+    return (
+        f"it may take up to {most + config.finetune.steps:,} real steps and a last evaluation, and stops sooner at its "
+        f"target{' or when its score levels off' * bool(config.patience)}; budget.real_steps sets another cap"
+    )
 
 
 def _open_stores(progress: Progress) -> dict[str, EpisodeStore]:
@@ -84,9 +95,8 @@ def _open_stores(progress: Progress) -> dict[str, EpisodeStore]:
 
 class CoTraining:
     def __init__(self, state: RunState, pools: WorkerPools) -> None:
-        self._state, self._pools = state, pools
+        self._state, self._pools, self._store = state, pools, state.store
         self.progress, self._config = state.progress, state.progress.config
-        self._agent, self._store = state.agent, state.store
         self._budget = Budget(state.progress)
         self._named_stores = _open_stores(self.progress)
         self._models = ModelStages(state, pools, self._named_stores)
@@ -94,87 +104,89 @@ class CoTraining:
     def run(self, stages: float = math.inf) -> Result | None:
         """To the end, or to a pause with no result once the run has so many stages behind it."""
         work = [self._collect, self._models.fit_codec, self._models.fit_dynamics, self._train_controller, self._select]
-        progress = self.progress
-        if _UNTUNED in self._state.carried:  # it was stopped there, and may have been given more rounds since
+        progress, state = self.progress, self._state
+        if progress.is_finetuning:  # It was stopped there, and may have been given more rounds since.
             self._finetune()
         while not (reason := self._reason_to_stop()):
             if progress.stages_done >= stages:
+                state.save()
                 return None
             self._pools.start()
-            name = STAGES[progress.stage]
-            self._state.begin(name)
+            state.begin(name := STAGES[progress.stage])
             # A rig must not be driven again by the very actions that ended in its failure.
-            attempt = [progress.recovered_steps] if progress.recovered_steps else []
-            work[progress.stage](derive_seed(self._config.seed, self._round, name, *attempt))
-            progress.stage, progress.recovered_steps = (progress.stage + 1) % len(STAGES), 0
-            self._state.save()
+            labels = [
+                name,
+                *filter(None, [progress.recovered_steps]),
+                *[progress.round_cycles] * bool(progress.round_cycles),
+            ]
+            work[progress.stage](derive_seed(self._config.seed, self._round, *labels))
+            goes_on = name == "controller" and self._config.collect.every and self._budget.to_collect
+            progress.stage, progress.recovered_steps = 0 if goes_on else (progress.stage + 1) % len(STAGES), 0
+            if state.is_due or name == "select" or not self._config.collect.every:
+                state.save()
         return self._finish(reason)
 
     @property
     def _round(self) -> int:
         return self.progress.round
 
+    @property
+    def _agent(self) -> Agent:
+        return self._state.agent
+
     def _collect(self, seed: int) -> None:
-        config, first = self._config.collect, self._round == 1
+        progress, config, first = self.progress, self._config.collect, not self.progress.cycles
         bounds = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
         if first and config.store:
-            self._state.display.run(
-                self._state.title("logs"), OfflineLoader(self._named_stores[config.store], self._store)
-            )
+            self._state.run("logs", OfflineLoader(self._named_stores[config.store], self._store))
+        steps, before = self._budget.to_collect, progress.real_steps
+        steps = min(steps, config.every * self._config.env.action_repeat) if config.every and not first else steps
         score = self._play(
             seed,
-            max(0, (config.steps if first else config.later_steps) - self.progress.recovered_steps),
+            max(0, steps - progress.recovered_steps),
             count_steps=True,
             allowance=self._budget.for_collecting,
-            most=config.most_steps if first else 0,
             random_share=1.0 if first else config.random_share,
+            stickiness=config.stickiness,
             bounds=bounds,
         )
         if not len(self._store):
             raise RunError("the env's failures have used up the first round's steps; raise budget.real_steps")
-        if first and score and bounds == WHOLE:
-            self.progress.random_return = score.return_mean
-        if first and (share := stuck_share(self._store)) >= _MUCH_STUCK:
+        if not first:
+            progress.round_steps += progress.real_steps - before + progress.recovered_steps
+            if config.every and score:
+                self._state.display.say_if_silent(
+                    f"round {self._round}  {progress.real_steps:,} real steps  return {score.return_mean:.4g}"
+                )
+            return
+        if score and bounds == WHOLE:
+            progress.random_return = score.return_mean
+        if (share := stuck_share(self._store)) >= _MUCH_STUCK:
             self._state.display.say(
-                f"{share:.0%} of the data is stuck: actions change nothing there, and M will learn that; collect from "
-                "more starts with collect.episode_steps and collect.reset_options"
+                f"{share:.0%} of the data is stuck: actions change nothing there, and the model will learn that; "
+                "collect from more starts with collect.episode_steps and collect.reset_options"
             )
 
     def _train_controller(self, seed: int) -> None:
-        state, progress, kind = self._state, self.progress, self._config.controller.kind
-        codes = self._models.encode()
-        stage = ControllerStage(self._agent, self._store, codes, self._pools, self._budget, seed)
-        if self._config.collect.reset_options or kind == "ilqr":
-            stage.look_at_resets(state.display.say)
-        if kind == "ilqr":
-            return self._models.show("planned_path", latent_pictures.planned_paths)
-        # With no env, nothing that curiosity finds could be looked at.
-        curiosity = curiosity_for(self._agent, codes, seed) if self._config.is_guarded else None
-        is_aimless = curiosity is not None and self._config.dream.curiosity == "auto"
-        if is_aimless:
-            state.display.say(f"round {self._round}: the data has no reward signal yet, so C seeks what M is unsure of")
-        # A habit has taken over what the last controller knew. A curious one goes on, since it has found the reward.
-        afresh = self._config.dynamics.habit_weight or progress.restarts
-        if afresh:
-            self._agent.controller.weights.zero_()
-        with stage.open({} if afresh else under_prefix(kind, state.carried), curiosity) as (learner, validation):
-            state.complete(validation)
-        if validation.drifted:
-            state.display.say(f"round {self._round}: the dream's return rose and the real one did not, so C stops here")
-        self._agent.controller.weights.copy_(validation.weights)
-        state.carried |= with_prefix(kind, learner.carried)
-        progress.real_steps += validation.real_steps
-        progress.aimless_rounds += is_aimless
-        if self._config.controller.arena == "dream":
-            progress.dream_steps += learner.steps
-        else:
-            progress.real_steps += learner.steps
+        progress, replay = self.progress, self._models.encode()
+        ControllerStage(self._state, self._pools).run(self._models.cycle(seed))
+        progress.cycles, progress.round_cycles = progress.cycles + 1, progress.round_cycles + 1
+        progress.learned_steps = int(replay.lengths.sum())
 
     def _select(self, seed: int) -> None:
         progress, number = self.progress, self._round
-        episodes, share = self._config.evaluation.selection_episodes, self._budget.left_in_round
-        score = self._play(seed, episodes, self._budget.left, enough=None if share is None else max(1, share))
-        dreams = _PLANNED_DREAMS if self._agent.plans else _DREAM_SCORE_EPISODES
+        config, evaluation = self._config, self._config.evaluation
+        # With frequent updates a round's score is brief, unless it may end the run.
+        confirming = {"target": config.target_return, "enough_on_target": evaluation.selection_steps}
+        score = self._play(
+            seed,
+            evaluation.selection_episodes,
+            self._budget.left,
+            enough=self._budget.for_selection,
+            **confirming if config.collect.every else {},
+        )
+        self._models.draw_pictures()
+        dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
         seeds = [training_seed(seed, "dream", episode) for episode in range(dreams)]
         dreamed = dream_returns(self._agent, seeds)
         dream_return, temperature = float(dreamed.mean()), self._agent.temperature
@@ -187,8 +199,7 @@ class CoTraining:
             self._state.folder.result.unlink(missing_ok=True)
             self._agent.save(self._state.folder.agent)
             progress.best_round, progress.final_score, progress.lacks_real_score = number, None, False
-        env = self._config.env  # logs may hold longer episodes than it plays
-        progress.longest_episode = min(env.action_repeat * max(map(len, self._store)), env.step_limit)
+        progress.round_cycles = progress.round_steps = 0
         progress.rounds.append(
             RoundRecord(
                 round=number,
@@ -217,6 +228,8 @@ class CoTraining:
         play = Collector(workers, self._config.env, seed_of, total, allowance=allowance, store=self._store, **options)
         self._state.complete(play)
         self.progress.real_steps += play.real_steps
+        env = self._config.env  # Logs may hold longer episodes than it plays.
+        self.progress.longest_episode = min(env.action_repeat * self._store.longest, env.step_limit)
         return play.score()
 
     def _best(self) -> RoundRecord:
@@ -224,7 +237,9 @@ class CoTraining:
 
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
-        if best is None or target is None or best.episodes < self._config.evaluation.selection_episodes:
+        evaluation, limit = self._config.evaluation, self._config.env.step_limit
+        fitting = max(_LEAST_TARGET_EPISODES, (evaluation.selection_steps or math.inf) / limit)
+        if best is None or target is None or best.episodes < min(evaluation.selection_episodes, fitting):
             return False
         return best.return_mean - 2 * best.error >= target
 
@@ -239,33 +254,29 @@ class CoTraining:
         returns = [record.selection.return_mean for record in aimed if record.selection]
         if returns and len(returns) - 1 - returns.index(max(returns)) >= (self._config.patience or math.inf):
             return "patience"
-        left = self._budget.left
-        # A round that could not score its agent could not keep it.
-        if self.progress.stage == 0 and left is not None and left <= self.progress.longest_episode:
+        if self.progress.stage == self.progress.round_cycles == 0 and self._budget.is_spent:
             return "budget.real_steps"
         return None
 
     def _finetune(self) -> None:
         state, progress, config = self._state, self.progress, self._config.finetune
-        if state.resumes_a_learner and _UNTUNED not in state.carried:
+        if progress.is_within_stage and not progress.is_finetuning:
             raise InputError(f"round {self._round} is under way, and must end before fine-tuning; let the run go on")
         state.begin("finetune")
-        agent = Agent.load(state.folder.agent)
-        # Kept apart, since a kill may come between saving the tuned agent and noting that.
-        agent.controller.weights.copy_(state.carried.setdefault(_UNTUNED, agent.controller.weights.clone()))
-        state.save()
+        agent, progress.is_finetuning = Agent.load(state.folder.agent), True
         seed = derive_seed(self._config.seed, progress.best_round, "finetune")
         tuning = Finetuning(agent, config, self._pools.collectors, self._budget.for_finetuning, seed)
         state.complete(tuning)
-        agent.controller.weights.copy_(tuning.weights)
+        # A kill may come between saving the tuned agent and noting that, and the search must not then begin from it.
+        state.save(tuning)
+        agent.network.weights.copy_(tuning.weights)
         agent.save(state.folder.agent)
         state.display.say(
             f"fine-tuning took {tuning.done:,} real steps, and {'is' if tuning.improved else 'is not'} kept"
         )
         progress.real_steps += tuning.done
         progress.finetuned_round, progress.finetuning_helped = progress.best_round, tuning.improved
-        progress.final_score = None
-        del state.carried[_UNTUNED]
+        progress.final_score, progress.is_finetuning = None, False
         state.save()
 
     def _finish(self, reason: StopReason) -> Result:
@@ -291,5 +302,4 @@ class CoTraining:
             rounds=progress.rounds,
         )
         state.folder.write_result(result)
-        shutil.rmtree(state.folder.code_cache, ignore_errors=True)
         return result

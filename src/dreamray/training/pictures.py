@@ -55,7 +55,7 @@ def follow_and_dream(agent: Agent, episodes: Sequence[Episode]) -> dict[str, tup
 
 
 def _held_out(store: EpisodeStore) -> list[Episode]:
-    return [store.episodes[number] for number in split_numbers(len(store))[1]] or store.episodes
+    return [store.episodes[number] for number in split_numbers(store.episodes)[1]] or store.episodes
 
 
 def film(real: np.ndarray, made: np.ndarray) -> np.ndarray:

@@ -14,8 +14,11 @@ STAGES = ("collect", "codec", "dynamics", "controller", "select")
 StopReason = Literal["target_return", "budget.real_steps", "rounds", "patience"]
 
 
-def agent_spec_of(config: RunConfig, spec: EnvSpec) -> AgentSpec:
-    return AgentSpec(spec=spec, **{name: getattr(config, name) for name in AgentSpec.model_fields.keys() - {"spec"}})
+def agent_spec_of(config: RunConfig, spec: EnvSpec, measured_frames: int = 1) -> AgentSpec:
+    sections = {name: getattr(config, name) for name in AgentSpec.model_fields.keys() - {"spec"}}
+    if config.codec.frames == "auto":
+        sections["codec"] = config.codec.model_copy(update={"frames": measured_frames})
+    return AgentSpec(spec=spec, **sections)
 
 
 class RoundRecord(Settings):
@@ -57,18 +60,25 @@ class Progress(BaseModel):
     spec: EnvSpec
     rounds: list[RoundRecord] = Field(default_factory=list)
     stage: int = 0
+    is_within_stage: bool = False
+    cycles: int = 0  # finished, in all
+    round_cycles: int = 0  # finished, in the round under way
+    round_steps: int = 0  # raw, that the agent has collected in it
+    learned_steps: int = 0  # agent steps in the store at the last finished cycle
+    measured_frames: int = 1
     shards: int = 0
     fitted_shards: int = 0  # those that M has seen, since checks add more while C trains
     metrics_bytes: int = 0
     real_steps: int = 0
     dream_steps: int = 0
-    longest_episode: int = 0  # in raw steps, over finished rounds
+    longest_episode: int = 0  # in raw steps
     counts: dict[str, int] = Field(default_factory=dict)
     seconds: dict[str, float] = Field(default_factory=dict)
     round_seconds: list[float] = Field(default_factory=list)  # from the start to the end of each round
     random_return: float | None = None
     best_round: int = 0
-    aimless_rounds: int = 0  # the first ones, whose data had no reward signal
+    aimless_rounds: int = 0  # up to the last in which the controller was paid for curiosity in place of rewards
+    is_finetuning: bool = False
     finetuned_round: int = 0
     finetuning_helped: bool = False
     final_score: Score | None = None
@@ -81,7 +91,7 @@ class Progress(BaseModel):
 
     @property
     def agent_spec(self) -> AgentSpec:
-        return agent_spec_of(self.config, self.spec)
+        return agent_spec_of(self.config, self.spec, self.measured_frames)
 
     @property
     def round(self) -> int:
@@ -90,8 +100,8 @@ class Progress(BaseModel):
 
     @property
     def restarts(self) -> bool:
-        """M and C get new weights in this round."""
-        return self.config.dynamics.restarts_in(self.round)
+        """The dynamics model and the controller get new weights in this cycle."""
+        return not self.round_cycles and self.config.dynamics.restarts_in(self.round)
 
     @property
     def is_finetuned(self) -> bool:
@@ -99,4 +109,5 @@ class Progress(BaseModel):
 
     @property
     def stages_done(self) -> int:
-        return len(self.rounds) * len(STAGES) + self.stage
+        """A round's later cycles all count as its last stage."""
+        return len(self.rounds) * len(STAGES) + (len(STAGES) - 1 if self.round_cycles else self.stage)

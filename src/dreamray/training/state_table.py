@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dreamray.core.episode import Batch
-from dreamray.data.store import EpisodeStore
 
 # States lie in [-1, 1] and are only guesses, so a byte each is enough.
 _LEVELS = 127
@@ -14,9 +14,13 @@ _LEVELS = 127
 class StateTable:
     """A row for each observation, in the order of the store."""
 
-    def __init__(self, store: EpisodeStore, size: int) -> None:
-        self._firsts = torch.from_numpy(np.cumsum([0] + [len(episode) + 1 for episode in store]))
-        self.guesses = torch.zeros(int(self._firsts[-1]), size, dtype=torch.int8)
+    def __init__(self, size: int) -> None:
+        self.guesses = torch.zeros(0, size, dtype=torch.int8)
+
+    def cover(self, lengths: np.ndarray) -> None:
+        """Grow to episodes of these lengths."""
+        self._firsts = torch.from_numpy(np.cumsum([0, *(lengths + 1)]))
+        self.guesses = functional.pad(self.guesses, (0, 0, 0, int(self._firsts[-1]) - len(self.guesses)))
 
     def read(self, batch: Batch) -> Tensor:
         """`[B, T+1, size]`; past an episode's end, anything."""

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dreamray.agents.base import Trainer
 from dreamray.agents.tasks import Played, dream_returns
-from dreamray.agents.workers import Payload, Workers
+from dreamray.core.job import Metrics
 from dreamray.core.score import Score
 from dreamray.core.seeds import training_seed
-from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.core.trainer import ControllerLearner, Metrics
 
 TEMPERATURES = (0.8, 0.9, 1.0, 1.1, 1.2, 1.3)
 _DREAM_EPISODES = 64
@@ -22,84 +21,75 @@ Check = Callable[[Tensor], Played]
 
 
 class Validation:
-    """A learner that pauses `checks` times, evenly spaced and the last at its end, to play the real env.
+    """Pauses a trainer `checks` times, evenly spaced and the last at its end, to play the real env.
 
     `weights` is the newest checkpoint that is not a standard error behind the best. Training ends early once the
     dream's return has risen since the best checkpoint and the real one has not.
     """
 
-    def __init__(
-        self,
-        learner: ControllerLearner,
-        payload: Payload,
-        dreamers: Workers | None,
-        check: Check,
-        checks: int,
-        last_start: float = math.inf,
-    ) -> None:
-        """`dreamers` are told when the temperature changes. No check begins after `last_start` real steps."""
+    def __init__(self, trainer: Trainer, check: Check, checks: int, last_start: float = math.inf) -> None:
+        """No check begins after `last_start` real steps."""
+        self._trainer, self._agent, self._check, self._checks = trainer, trainer.agent, check, checks
         self._last_start = last_start
-        self._learner, self._payload, self._dreamers = learner, payload, dreamers
-        self._agent, self._check, self._checks = payload.agent, check, checks
         self._checkpoints: list[Tensor] = []
         self._returns: list[np.ndarray] = []
         self._checked_at, self.real_steps, self.drifted = 0, 0, False
-        self.total = learner.total
+        self.total = trainer.total
 
     @property
     def done(self) -> int:
-        return self._learner.done
+        return self._trainer.done
 
     @property
     def finished(self) -> bool:
-        return self.drifted or (self._learner.finished and not self._is_due())
+        return self.drifted or (self._trainer.finished and not self._is_due())
 
     @property
     def weights(self) -> Tensor:
         if not self._checkpoints:
-            return self._learner.weights
+            return self._agent.network.weights
         gains = np.array(self._returns) - self._returns[self._best()]
         return self._checkpoints[max(n for n, gain in enumerate(gains) if gain.mean() >= -_error(gain))]
 
-    def step(self) -> Metrics:
+    def update(self) -> Metrics:
         if not self._is_due():
-            return self._learner.step()
-        weights = self._learner.weights.clone()
+            return self._trainer.update()
+        weights = self._agent.network.weights.clone()
         played, dreamed = self._check(weights), self._dream(weights)
         if self._checkpoints:
             best = self._best()
             real, dream = played.returns - self._returns[best], dreamed - self._dream(self._checkpoints[best])
             apart = dream.mean() - real.mean() > 2 * math.hypot(_error(real), _error(dream))
             self.drifted = (
-                bool(apart and real.mean() <= 0 and dream.mean() > 2 * _error(dream)) and not self._learner.finished
+                bool(apart and real.mean() <= 0 and dream.mean() > 2 * _error(dream)) and not self._trainer.finished
             )
         self._checkpoints.append(weights)
         self._returns.append(played.returns)
         self._checked_at, self.real_steps = self.done, self.real_steps + played.steps
         if self._agent.config.dream.temperature == "auto":
             self._choose_temperature(weights, played.returns, dreamed)
+        self._trainer.refresh()
         returns = {"real_return": float(played.returns.mean()), "dream_return": float(dreamed.mean())}
         return returns | {"temperature": self._agent.temperature}
 
-    def save(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         saved = {"counts": torch.tensor([self._checked_at, self.real_steps, self.drifted])}
         if self._checkpoints:
             saved |= {"checkpoints": torch.stack(self._checkpoints), "returns": torch.tensor(np.array(self._returns))}
-        return saved | with_prefix("guarded", self._learner.save())
+        return saved
 
-    def load(self, saved: dict[str, Tensor]) -> None:
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
         self._checked_at, self.real_steps, self.drifted = saved["counts"].tolist()
         if "checkpoints" in saved:
             self._checkpoints, self._returns = (
                 list(saved["checkpoints"].clone()),
                 list(saved["returns"].clone().numpy()),
             )
-        self._learner.load(under_prefix("guarded", saved))
 
     def _is_due(self) -> bool:
         passed, checked = (min(done, self.total) * self._checks // self.total for done in (self.done, self._checked_at))
         # One checkpoint alone leaves nothing to choose.
-        has_choice = bool(self._checkpoints) or not self._learner.finished
+        has_choice = bool(self._checkpoints) or not self._trainer.finished
         return passed > checked and has_choice and self.real_steps <= self._last_start
 
     def _best(self) -> int:
@@ -118,8 +108,6 @@ class Validation:
         other = self._dream(weights, temperature=TEMPERATURES[notch])
         if abs(other.mean() - real.mean()) < abs(gap) - _error(other - dreamed):
             self._agent.chosen_temperature.fill_(TEMPERATURES[notch])
-            if self._dreamers:
-                self._dreamers.broadcast(self._payload)
 
 
 def _error(values: np.ndarray) -> float:

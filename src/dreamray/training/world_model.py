@@ -1,4 +1,4 @@
-"""Preparing the fits of V and of M."""
+"""Preparing the fits of the encoder and of the dynamics model."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,106 +9,101 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.workers import Workers
+from dreamray.agents.base import Cycle
+from dreamray.agents.workers import Pools
 from dreamray.core.episode import Batch
-from dreamray.core.protocols import Gaussian
 from dreamray.data.endings import LEAST_REPEATS
+from dreamray.data.replay import Replay
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.models.encoders.supervised import Supervised
 from dreamray.models.encoders.supervision import Supervision
 from dreamray.models.joint import Joint
-from dreamray.training.fit import ModelFit
+from dreamray.training.fit import Fit, ModelTrainer
 from dreamray.training.state_table import StateTable
 
 _CALIBRATION_FRAMES = 2048
-_CALIBRATION_STEPS = 8192
+_CALIBRATION_STEPS = 32_768
+_CALIBRATION_BYTES = 2**26
 _FIRST_CODES = 256
-# A later round starts from fitted weights, and the controller from the features that they give.
-_LATER_RATE = 0.5
 
 
-def codec_fit(
-    agent: Agent,
-    store: EpisodeStore,
-    workers: Workers,
-    first_round: bool,
-    seed: int,
-    supervision: Supervision | None = None,
-) -> ModelFit | None:
-    """None if there is nothing to learn. Scales are fixed in the first round, since M is built on them."""
-    codec, config = agent.codec, agent.config.codec
-    if first_round:
-        pooled = [*store, *(supervision.other_episodes if supervision else ())]
-        codec.calibrate(Sampler(pooled).frames(_CALIBRATION_FRAMES, np.random.default_rng(seed)))
-    if not codec.learned_size:
-        return None
+def calibrate_codec(agent: Agent, store: EpisodeStore, supervision: Supervision | None, seed: int) -> None:
+    """Its scales are set once, since the dynamics model is built on them."""
+    pooled = [*store, *(supervision.other_episodes if supervision else ())]
+    agent.codec.calibrate(Sampler(pooled).frames(_CALIBRATION_FRAMES, np.random.default_rng(seed)))
+
+
+def codec_trainer(agent: Agent, pools: Pools, supervision: Supervision | None = None) -> ModelTrainer:
+    return ModelTrainer("codec", agent, pools, partial(_supervised, supervision.outputs) if supervision else None)
+
+
+def codec_fit(agent: Agent, store: EpisodeStore, cycle: Cycle, supervision: Supervision | None = None) -> Fit:
+    config = agent.config.codec
 
     def draw(sampler: Sampler, held_out: bool, rng: np.random.Generator) -> tuple[Any, ...]:
         return sampler.frames(config.batch, rng), *([supervision.draw(held_out, rng)] if supervision else [])
 
-    return ModelFit(
-        name="codec",
-        agent=agent,
-        workers=workers,
-        draw=draw,
-        store=store,
-        total=config.updates if first_round else config.later_updates,
-        learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
-        optimizer="soap",
-        weight_decay=0.0,
-        mixed_precision=config.mixed_precision,
-        seed=seed,
-        equip=partial(_supervised, supervision.outputs) if supervision else None,
-    )
+    updates = cycle.count(config.updates, config.later_updates)
+    return Fit(draw, Sampler(store.episodes), updates, config.learning_rate, "soap", 0.0, config.mixed_precision, cycle)
 
 
-def prepare_dynamics(agent: Agent, codes: EpisodeStore, first_round: bool, seed: int) -> None:
-    """Set M's units in the first round, and in each where dreams start, how long they last and their bounds."""
-    if first_round:
-        batch = Sampler(codes.episodes).sample(_CALIBRATION_STEPS, 1, np.random.default_rng(seed))
-        noise = agent.config.dynamics.code_noise
-        agent.dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed + 1), noise), batch)
-    _fit_dream_to_data(agent, codes)
+def dynamics_trainer(agent: Agent, pools: Pools, supervision: Supervision | None = None) -> ModelTrainer:
+    equip = partial(_joint, supervision.outputs if supervision else {}) if agent.config.dynamics.joint else None
+    table = StateTable(agent.dynamics.guess_size) if agent.dynamics.guess_size else None
+    return ModelTrainer("dynamics", agent, pools, equip, table)
 
 
 def dynamics_fit(
-    agent: Agent,
-    store: EpisodeStore,
-    workers: Workers,
-    first_round: bool,
-    seed: int,
-    supervision: Supervision | None = None,
-) -> ModelFit:
-    """The store holds V's codes, or with `dynamics.joint` the observations."""
+    agent: Agent, sampler: Sampler, cycle: Cycle, table: StateTable | None, supervision: Supervision | None = None
+) -> Fit:
+    """The sampler is the replay buffer, or with `dynamics.joint` one of the observations."""
     dynamics, config = agent.dynamics, agent.config.dynamics
-    table = StateTable(store, dynamics.guess_size) if dynamics.guess_size else None
-    # A first stack repeats one frame, and so claims that nothing moves. With no memory, M would believe it.
-    earliest = agent.config.codec.frames - 1 if config.kind == "e2c" else 0
+    # A first stack repeats one frame, and so claims that nothing moves. With no memory, a model would believe it.
+    earliest = 0 if dynamics.has_memory else max(agent.codec.frames.values(), default=1) - 1
 
     def draw(sampler: Sampler, held_out: bool, rng: np.random.Generator) -> tuple[Any, ...]:
-        batch = sampler.sample(config.batch, config.window, rng, earliest)
+        batch = sampler.sample(config.batch, config.window, rng, earliest, dynamics.recent_share)
         if config.joint:
             inputs: Any = batch.obs, supervision.draw(held_out, rng) if supervision else {}
         else:
             inputs = _draw_codes(batch, rng, config.code_noise)
         return inputs, replace(batch, obs={}), *([table.read(batch)] if table else [])
 
-    return ModelFit(
-        name="dynamics",
-        agent=agent,
-        workers=workers,
-        draw=draw,
-        store=store,
-        total=config.updates if first_round else config.later_updates,
-        learning_rate=config.learning_rate * (1 if first_round else _LATER_RATE),
-        optimizer=config.optimizer,
-        weight_decay=config.weight_decay,
-        mixed_precision=config.mixed_precision and store.spec.all_images,
-        seed=seed,
-        table=table,
-        equip=partial(_joint, supervision.outputs if supervision else {}) if config.joint else None,
+    updates = cycle.count(config.updates, config.later_updates)
+    is_mixed = config.mixed_precision and agent.config.spec.all_images
+    return Fit(draw, sampler, updates, config.learning_rate, config.optimizer, config.weight_decay, is_mixed, cycle)
+
+
+def some_steps(replay: Replay) -> Batch:
+    """Windows of one step, evenly spread over the data."""
+    return replay.windows(
+        replay.evenly(min(_CALIBRATION_STEPS, 1 + _CALIBRATION_BYTES // replay.codes[0].nbytes // 2)), 1
     )
+
+
+def prepare_dynamics(agent: Agent, replay: Replay, is_first: bool, seed: int) -> None:
+    """Set the model's units, and where dreams start, how long they last and their bounds."""
+    dynamics, env, lengths = agent.dynamics, agent.config.env, replay.lengths
+    if is_first or dynamics.recalibrates:
+        batch = some_steps(replay)
+        dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed), dynamics.config.code_noise), batch)
+    is_known, is_ordinary, terminates = replay.flags()
+    ordinary, last = replay.rewards[is_ordinary], replay.rewards[terminates]
+    rewards = [values if len(values) else other for values, other in [(ordinary, last), (last, ordinary)]]
+    known = is_known[:, None]
+    code_range = [replay.codes.min(0, initial=np.inf, where=known), replay.codes.max(0, initial=-np.inf, where=known)]
+    dynamics.confine(
+        torch.tensor(np.array(code_range)), torch.tensor(np.array([[v.min(), v.max()] for v in rewards])).T
+    )
+    longest, terminated = lengths.max(), lengths[replay.terminated]
+    lengths_are_fixed = not len(terminated) or (terminated.min() == longest and len(terminated) >= LEAST_REPEATS)
+    dynamics.note_endings(bool(len(terminated)), bool(lengths_are_fixed))
+    agent.first_codes = torch.from_numpy(replay.codes[replay.firsts[-_FIRST_CODES:]])
+    # An env may keep a time limit of its own without declaring it.
+    declared = -(-env.step_limit // env.action_repeat)
+    is_limit = env.id and any(replay.episodes[n].ending == "truncated" for n in np.flatnonzero(lengths == longest))
+    agent.episode_steps.fill_(min(int(longest), declared) if is_limit else declared)
 
 
 def _supervised(outputs: dict[str, int], agent: Agent) -> Supervised:
@@ -120,33 +115,8 @@ def _joint(outputs: dict[str, int], agent: Agent) -> Joint:
 
 
 def _draw_codes(batch: Batch, rng: np.random.Generator, noise: float) -> Tensor:
-    """Fresh samples of V's posterior, which keep M from memorising frames."""
-    code = Gaussian(**batch.obs)
-    normal = torch.from_numpy(rng.standard_normal(code.std.shape, np.float32))
-    return torch.addcmul(code.mean, code.std, normal, value=noise)
-
-
-def _range(seen: list[Any]) -> Tensor:
-    return torch.stack(torch.from_numpy(np.array(seen)).aminmax(dim=0))
-
-
-def _fit_dream_to_data(agent: Agent, codes: EpisodeStore) -> None:
-    code_ranges, rewards, last_rewards = [], [], []
-    for episode in codes:
-        means = episode.obs["mean"][: episode.known_frames]
-        code_ranges += [means.min(0), means.max(0)]
-        ordinary, last = np.split(episode.reward, [len(episode) - (episode.ending == "terminated")])
-        rewards += [ordinary.min(), ordinary.max()] if len(ordinary) else []
-        last_rewards += list(last)
-    reward_range = torch.stack([_range(rewards or last_rewards), _range(last_rewards or rewards)], dim=1)
-    agent.dynamics.confine(_range(code_ranges), reward_range)
-    longest, terminated = max(map(len, codes)), [len(episode) for episode in codes if episode.ending == "terminated"]
-    lengths_are_fixed = not terminated or (min(terminated) == longest and len(terminated) >= LEAST_REPEATS)
-    agent.dynamics.note_endings(bool(terminated), lengths_are_fixed)
-    newest = codes.episodes[-_FIRST_CODES:]
-    agent.first_codes = torch.from_numpy(np.stack([episode.obs["mean"][0] for episode in newest]))
-    env = agent.config.env
-    # An env may keep a time limit of its own without declaring it.
-    declared = -(-env.step_limit // env.action_repeat)
-    is_limit = env.id and any(len(episode) == longest and episode.ending == "truncated" for episode in codes)
-    agent.episode_steps.fill_(min(longest, declared) if is_limit else declared)
+    """Fresh samples of the encoder's posterior, which keep the dynamics model from memorising frames."""
+    if "std" not in batch.obs:
+        return batch.obs["mean"]
+    normal = torch.from_numpy(rng.standard_normal(batch.obs["std"].shape, np.float32))
+    return torch.addcmul(batch.obs["mean"], batch.obs["std"], normal, value=noise)

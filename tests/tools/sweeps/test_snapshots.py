@@ -29,7 +29,7 @@ def run(path, config, spec, stages=float("inf")):
     ("both", "change", "shared"),
     [
         ("seed=0", "dream.temperature=0.3", 3),
-        ("seed=0", "controller.hidden=3", 3),
+        ("seed=0", "controller.kind=cma", 3),
         ("dynamics.kind=world_machine", "dream.temperature=0.3", 3),
         ("seed=0", "dynamics.kind=world_machine", 2),
         ("seed=0", "dynamics.later_updates=7", 3),
@@ -51,7 +51,7 @@ def test_runs_share_just_the_stages_that_come_out_the_same(tmp_path, both, chang
     if shared:
         storage, fork = Storage.at(str(tmp_path / "storage")), RunFolder(tmp_path / "fork")
         run(tmp_path / "first", first, spec, shared)
-        snapshots.unpack(snapshots.pack(RunFolder(tmp_path / "first"), storage, with_codes=True), fork, storage)
+        snapshots.unpack(snapshots.pack(RunFolder(tmp_path / "first"), storage), fork, storage)
         snapshots.adopt(fork, second, spec)
         assert run(fork.path, second, spec).rounds == run(tmp_path / "alone", second, spec).rounds
         assert agent_bytes(fork.path) == agent_bytes(tmp_path / "alone")

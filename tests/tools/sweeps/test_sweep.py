@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import statistics
 
@@ -15,7 +16,18 @@ import dreamray
 from dreamray.data.storage import Storage
 from dreamray.platform.session import ray_session
 
-from helpers import TINY, agent_bytes, run_ray_example, start_cli, toy, train_tiny, wait_until, write_own_env
+from helpers import (
+    BARELY,
+    TINY,
+    TOYS,
+    agent_bytes,
+    run_ray_example,
+    start_cli,
+    toy,
+    train_tiny,
+    wait_until,
+    write_own_env,
+)
 
 
 def records(folder):
@@ -145,6 +157,17 @@ def test_a_trial_that_dies_goes_on_and_one_that_keeps_failing_is_named(tmp_path,
     with pytest.raises(dreamray.RunError, match=r"1 of 2 trials unfinished.*Trial 0001 failed.*NaN"):
         sweep(tmp_path, grid, "rounds=1", source=toy("Faulty"))
     assert (tmp_path / "once").exists() and (tmp_path / "out" / "best.toml").exists()
+
+
+def test_a_sweep_of_format_1_is_reported_and_goes_on(tmp_path, one_ray):
+    shutil.copytree(TOYS.with_name("fixtures") / "format-1" / "sweep", tmp_path / "out")
+    before = records(tmp_path / "out")
+    assert "dream.temperature" in dreamray.report(tmp_path / "out").verdict
+    grid = "[grid]\ndream.temperature = [0.5, 1.0]"
+    sweep(tmp_path, grid, *BARELY, "rounds=2", source="pendulum")
+    assert [record["rounds"][:-1] for record in records(tmp_path / "out")] == [record["rounds"] for record in before]
+    with pytest.raises(dreamray.InputError, match=r"dynamics\.batch as 8, not 9"):
+        sweep(tmp_path, grid, *BARELY, "dynamics.batch=9", source="pendulum")
 
 
 def test_a_trial_whose_env_raises_is_not_driven_again(tmp_path, one_ray):

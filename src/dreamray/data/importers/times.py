@@ -84,8 +84,8 @@ def falls(before: np.ndarray, after: np.ndarray, is_spelled: np.ndarray) -> np.n
 def _days(text: pa.Array, order: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Days since 1970 in each of the orders, and whether a cell holds a date at all."""
     text = compute.replace_substring_regex(text, r"(^|[^\pL])(mon|mo|mi|mittwoch)(day|tag)?\b", " ")
-    for number, month in enumerate(_MONTHS.split(), 1):
-        text = compute.replace_substring_regex(text, rf"({month})\pL*", f" m{number} ")
+    for number, spellings in enumerate(_MONTHS.split(), 1):
+        text = compute.replace_substring_regex(text, rf"({spellings})\pL*", f" m{number} ")
     date = compute.extract_regex(text, _DATE)
     first, second, third = (_field(date, name) for name in ("first", "second", "third"))
     first_is_month, second_is_month = (_has(compute.struct_field(date, name), "m") for name in ("first", "second"))

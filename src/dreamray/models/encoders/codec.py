@@ -25,7 +25,8 @@ class Codec(nn.Module):
         parts: dict[str, _Part] = {}
         self._in_bytes = set(spec.image_keys) - set(floats)
         # Of the keys that are stacked.
-        self.frames = {key: config.frames for key in spec.shapes if config.frames > 1 and not spaces[key].choices}
+        count = 1 if config.frames == "auto" else config.frames
+        self.frames = {key: count for key in spec.shapes if count > 1 and not spaces[key].choices}
         self._widths, self._differences = {key: shape[-1] for key, shape in spec.shapes.items()}, config.differences
         for key, shape in spec.shapes.items():
             shape = (*shape[:-1], shape[-1] * self.frames.get(key, 1))

@@ -37,7 +37,7 @@ class Supervision:
 def labelled_sides(name: str, loss: LossConfig, store: EpisodeStore) -> tuple[LabelledFrames, LabelledFrames]:
     """For training, and held out. A label to regress is standardised."""
     label, key = loss.label or name, f"codec.losses.{name}"
-    training, held_out = (LabelledFrames(store.episodes, numbers, label) for numbers in split_numbers(len(store)))
+    training, held_out = (LabelledFrames(store.episodes, numbers, label) for numbers in split_numbers(store.episodes))
     if not len(training):
         known = ", ".join(sorted({known for episode in store for known in episode.labels})) or "none"
         home = (

@@ -16,7 +16,7 @@ class Onlooking(DynamicsModel):
         super().__init__(trained.layout, trained.action_size, trained.config)
         self.load_state_dict(trained.state_dict(), strict=False)  # its units and bounds
         self.trained, self.onlooker = trained, onlooker
-        self.noise_size = trained.noise_size
+        self.noise_size, self.has_memory = trained.noise_size, trained.has_memory
         self.feature_size = onlooker.feature_size if onlooker else trained.layout.size
 
     def start(self, code: Tensor) -> State:

@@ -7,10 +7,11 @@ import numpy as np
 
 from dreamray.agents.agent import Agent
 from dreamray.core.episode import Episode
+from dreamray.data.replay import Replay
 from dreamray.data.sampler import split_numbers
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
-from dreamray.training.codes import encode
+from dreamray.training.codes import replay_of
 
 _MOST_STEPS = 12_000
 _MOST_FRAME_BYTES = 150e6
@@ -22,7 +23,7 @@ class Sample:
     """The same episodes as V sees them, and as its codes."""
 
     frames: EpisodeStore
-    codes: EpisodeStore
+    codes: Replay
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,18 @@ class Evidence:
     @classmethod
     def gather(cls, agent: Agent, store: EpisodeStore, fitted_shards: int) -> Evidence:
         known = sum(map(len, store.shards[:fitted_shards]))
-        training, aside = ([store.episodes[number] for number in side] for side in split_numbers(known))
+        training, aside = (
+            [store.episodes[number] for number in side] for side in split_numbers(store.episodes[:known])
+        )
         most = min(_MOST_STEPS, int(_MOST_FRAME_BYTES / store.spec.step_bytes))
 
-        def sample(episodes: Sequence[Episode], steps: int) -> Sample:
-            frames = stacked(store.view([_some(episodes, steps)]), agent.codec.frames)
-            return Sample(frames, store.view([[encode(agent, episode) for episode in frames]]))
+        def sample(*parts: Sequence[Episode], steps: int = most // 2) -> Sample:
+            frames = stacked(store.view([_some(part, steps) for part in parts]), agent.codec.frames)
+            return Sample(frames, replay_of(agent, frames.episodes))
 
-        fitted = sample(training, most)
-        unseen = [sample(part, most // 2) for part in (aside, store.episodes[known:]) if part]
-        sides = ([getattr(part, side).episodes for part in unseen] for side in ("frames", "codes"))
-        held_out = Sample(*map(store.view, sides)) if unseen else fitted
-        return cls(fitted, held_out, unseen[0] if aside else None, sum(map(len, training)), len(training))
+        fitted, later = sample(training, steps=most), store.episodes[known:]
+        held_out = sample(aside, later) if aside or later else fitted
+        return cls(fitted, held_out, sample(aside) if aside else None, sum(map(len, training)), len(training))
 
 
 def _some(episodes: Sequence[Episode], steps: int) -> list[Episode]:

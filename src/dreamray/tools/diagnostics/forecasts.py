@@ -10,8 +10,7 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.starts import some_states
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import State, select_rows
-from dreamray.data.sampler import Sampler
-from dreamray.data.store import EpisodeStore
+from dreamray.data.replay import Replay
 
 _WINDOWS, _HORIZON = 384, 16
 _STEPS, _DRAWS = 2048, 19
@@ -43,7 +42,7 @@ class Forecasts:
     ending: Binned
 
 
-def examine_forecasts(agent: Agent, codes: EpisodeStore) -> Forecasts:
+def examine_forecasts(agent: Agent, codes: Replay) -> Forecasts:
     true, other = _errors(agent, codes, _HORIZON)
     states, batch = _windows(agent, codes, _STEPS, 1)
     rewards, ended = batch.reward[:, 0], batch.terminated[:, 0].float()
@@ -62,7 +61,7 @@ def examine_forecasts(agent: Agent, codes: EpisodeStore) -> Forecasts:
     )
 
 
-def action_gain(agent: Agent, codes: EpisodeStore) -> float:
+def action_gain(agent: Agent, codes: Replay) -> float:
     """The share of the error with other actions that the true ones remove: in z soon after, or in the reward."""
     states, batch = _windows(agent, codes, _STEPS // 2, 1)
     rewards, errors = batch.reward[:, 0], [_errors(agent, codes, _ACTION_HORIZON)]
@@ -73,7 +72,7 @@ def action_gain(agent: Agent, codes: EpisodeStore) -> float:
     return max(float(1 - true.sum() / other.sum()) if other.sum() > 0 else 0.0 for true, other in errors)
 
 
-def reward_gain(before: Agent, after: Agent, codes: EpisodeStore) -> float:
+def reward_gain(before: Agent, after: Agent, codes: Replay) -> float:
     """The share of the reward's variance, or of the first model's error if that is larger, that the second removes."""
     errors = []
     for agent in (before, after):
@@ -87,19 +86,19 @@ def reward_gain(before: Agent, after: Agent, codes: EpisodeStore) -> float:
     )
 
 
-def step_error(agent: Agent, codes: EpisodeStore) -> float:
+def step_error(agent: Agent, codes: Replay) -> float:
     """Of z one step ahead, as a share of that of answering that nothing changes."""
     states, batch = _windows(agent, codes, _STEPS // 2, 1)
     still = _squared(batch.obs["mean"][:, :1], batch).clamp(min=1e-12)
     return float(_squared(_run_free(agent, states, batch.action), batch) / still)
 
 
-def _windows(agent: Agent, codes: EpisodeStore, rows: int, steps: int) -> tuple[State, Batch]:
+def _windows(agent: Agent, codes: Replay, rows: int, steps: int) -> tuple[State, Batch]:
     states, positions = some_states(agent, codes, rows, np.random.default_rng(0))
-    return states, Sampler(codes.episodes).windows(positions, steps)
+    return states, codes.windows(positions, steps)
 
 
-def _errors(agent: Agent, codes: EpisodeStore, horizon: int) -> list[Tensor]:
+def _errors(agent: Agent, codes: Replay, horizon: int) -> list[Tensor]:
     """With the true actions and with others, as far ahead as enough episodes go."""
     states, batch = _windows(agent, codes, _WINDOWS, horizon)
     still = _squared(batch.obs["mean"][:, :1], batch).clamp(min=1e-12)

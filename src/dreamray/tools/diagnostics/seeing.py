@@ -55,8 +55,8 @@ def examine_seeing(agent: Agent, evidence: Evidence) -> tuple[Seeing | None, dic
         shown = 2 * torch.cat([torch.arange(_SHOWN), errors.flatten(1).sum(1).topk(_SHOWN).indices])
         examples[key] = frames[key][shown], decoded[key][shown]
     spreads, noise = codec.learned_part(code.mean)[::2].std(0), codec.learned_part(code.std)[::2].mean(0)
-    # E2C's codes are exact, and the noise that its encoder states is never trained.
-    floor = 0 if agent.config.dynamics.kind == "e2c" else noise / 2
+    # A model with a prior of its own has exact codes, and the noise that its encoder states is never trained.
+    floor = 0 if agent.dynamics.has_prior else noise / 2
     in_use = int(((spreads > floor) & (spreads > 0.02 * spreads.max())).sum())
     ranked = spreads.sort(descending=True).values.tolist()
     return Seeing(max(lost), max(motion_lost, default=None), not examples, len(spreads), in_use, ranked), examples

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import controller_policy, perceive
+from dreamray.agents.policies import perceive
 from dreamray.core.protocols import State, World
 from dreamray.core.tensor_file import under_prefix
 from dreamray.envs.observations import as_rgb
@@ -38,7 +38,7 @@ class Game:
 
     def __init__(self, agent: Agent, pool: EnvPool | None) -> None:
         self._agent, self._pool, self._seeds = agent, pool, count()
-        self._policy, spec = controller_policy(agent), agent.config.spec
+        self._policy, spec = agent.controller.policy(agent.dynamics), agent.config.spec
         self._dream = agent.dream(sample_endings=True)
         self._image = next(iter(spec.image_keys), None)
         vectors = {key: shape[0] for key, shape in spec.shapes.items() if len(shape) == 1}
@@ -67,10 +67,10 @@ class Game:
     def reset(self, beside: bool) -> None:
         seed, dream = next(self._seeds), self._dream
         self._real: _Side | None = None
-        self._memory = self._policy.begin(1)
+        self._memory = self._policy.initial(1)
         self._dreamed = _Side(dream.reset([seed]))
         if beside and self._pool:
-            self._world = RealWorld(self._pool, self._agent.config.spec, with_goals=self._agent.plans)
+            self._world = RealWorld(self._pool, self._agent.config.spec, with_goals=self._agent.follows_goals)
             self._real = _Side(real := self._pool.once(lambda: self._world.reset([seed])))
             self._dreamed.state |= perceive(self._agent, under_prefix("obs", real), {}, None)
             if goal := under_prefix("goal", real):

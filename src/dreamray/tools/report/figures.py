@@ -11,13 +11,11 @@ from torch import Tensor
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.tasks import dream_returns
-from dreamray.agents.workers import InProcessWorkers
+from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError
 from dreamray.core.score import Score
 from dreamray.core.seeds import training_seed
 from dreamray.data.store import EpisodeStore
-from dreamray.envs.config import EnvConfig
-from dreamray.envs.making import EnvMaker
 from dreamray.tools.diagnostics import trials
 from dreamray.tools.diagnostics.evidence import Evidence
 from dreamray.tools.diagnostics.forecasts import Forecasts, action_gain, examine_forecasts, reward_gain, step_error
@@ -25,8 +23,9 @@ from dreamray.tools.diagnostics.probes import Probe, examine_memory
 from dreamray.tools.diagnostics.seeing import Seeing, examine_seeing
 from dreamray.tools.diagnostics.straying import share_outside
 from dreamray.training import pictures
-from dreamray.training.curious import has_reward_signal
+from dreamray.training.curiosity import rarity
 from dreamray.training.folder import RunFolder
+from dreamray.training.pools import WorkerPools
 from dreamray.training.records import STAGES, Progress, RoundRecord
 from dreamray.training.stuck import stuck_share
 
@@ -74,6 +73,7 @@ class Figures:
     source: str
     finished: bool
     has_controller: bool
+    follows_goals: bool
     temperature: float
     real_steps: int
     returns: Returns
@@ -110,7 +110,7 @@ class Examination:
         self._store = EpisodeStore.open(folder.episodes)
         shards = self._kept.fitted_shards if self._kept else progress.fitted_shards
         self.evidence = Evidence.gather(self.agent, self._store, shards)
-        self.workers = InProcessWorkers(EnvMaker(EnvConfig(), None))  # they never make an env
+        self.pools = WorkerPools(RunConfig.model_construct(workers=0, device="cpu"))  # They never make an env.
 
     @torch.no_grad()
     def examine(self) -> Examined:
@@ -120,6 +120,7 @@ class Examination:
             source=progress.config.env.id or str(progress.config.collect.store),
             finished=self._folder.result.exists(),
             has_controller=self._kept is not None,
+            follows_goals=agent.follows_goals,
             temperature=agent.temperature,
             real_steps=progress.real_steps,
             returns=self._returns(),
@@ -137,7 +138,7 @@ class Examination:
 
     def _returns(self) -> Returns:
         agent, progress, kept = self.agent, self.progress, self._kept
-        quick = trials.with_new_controller(agent, self.evidence.fitted.codes, self.workers, trials.QUICK_CONTROLLER)
+        quick = trials.with_new_controller(agent, self.evidence.fitted.codes, self.pools, trials.QUICK_CONTROLLER)
         is_dreamed = progress.config.is_offline or progress.lacks_real_score
         real = None if is_dreamed or not kept else progress.final_score or kept.selection
         target, same = progress.config.target_return, self._dream(agent)
@@ -155,13 +156,13 @@ class Examination:
 
     def _fitting(self) -> Fitting:
         agent, evidence = self.agent, self.evidence
-        further = trials.fitted_further(agent, evidence.fitted.codes, self.workers)
+        further = trials.fitted_further(agent, evidence.fitted.codes, self.pools)
         further.dynamics.precision = "fp32"
         return Fitting(
             steps=evidence.fitted_steps,
             episodes=evidence.fitted_episodes,
             stuck=stuck_share(self._store),
-            has_reward_signal=has_reward_signal(self._store),
+            has_reward_signal=rarity(self._store.episodes, agent.controller.layout)[0] < 1,
             has_held_out=evidence.held_out is not evidence.fitted,
             fitted=step_error(agent, evidence.fitted.codes),
             set_aside=step_error(agent, evidence.set_aside.codes) if evidence.set_aside else None,
@@ -176,7 +177,7 @@ class Examination:
         return Score.of(dream_returns(agent, self._seeds(agent), horizon=horizon, **changes))
 
     def _seeds(self, agent: Agent) -> list[int]:
-        return [training_seed("report", n) for n in range(_PLANNED_DREAMS if agent.plans else _DREAMS)]
+        return [training_seed("report", n) for n in range(_PLANNED_DREAMS if agent.follows_goals else _DREAMS)]
 
 
 def _checks(folder: RunFolder, progress: Progress) -> list[dict[str, float]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pydantic_core
 
-from dreamray.agents.config import ActorCriticConfig
+from dreamray.agents.ppo import PpoConfig
 from dreamray.agents.tasks import dream_returns
 from dreamray.config.stages import USUAL_EPISODES
 from dreamray.core.errors import InputError
@@ -82,14 +82,14 @@ def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
         raise InputError("--ablate cannot compare fairly, since only the trained M has a habit; leave it out")
     if config.env.rig:
         raise InputError("--ablate plays hundreds of real episodes, and this run's env is a rig; leave it out")
-    own = config.controller if isinstance(config.controller, ActorCriticConfig) else ActorCriticConfig()
+    own = config.controller if isinstance(config.controller, PpoConfig) else PpoConfig(kind="ppo")
     recipe = own.model_copy(update={"iterations": own.iterations + own.later_iterations})
     episodes = min(config.evaluation.episodes or USUAL_EPISODES, _MOST_ABLATION_EPISODES)
     with WorkerPools(config) as pools:
         for name, dynamics in baselines(examination.agent).items():
             display.say(f"training a controller on {name}")
             agent = with_new_controller(
-                examination.agent, examination.evidence.fitted.codes, pools.here, recipe, dynamics
+                examination.agent, examination.evidence.fitted.codes, examination.pools, recipe, dynamics
             )
             if config.is_offline:
                 scores[name] = Score.of(dream_returns(agent, range(episodes)))

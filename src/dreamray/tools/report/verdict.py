@@ -68,7 +68,7 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
     signs = [
         Sign("data", _LEAST_STEPS / fitting.steps, f"V and M were fitted on only {fitting.steps:,} steps.", more_data)
     ]
-    if not fitting.has_reward_signal and config.controller.kind != "ilqr":
+    if not fitting.has_reward_signal and not figures.follows_goals:
         advice = more_data if config.is_offline else f"Let curiosity look for longer: rounds={2 * config.rounds}."
         signs.append(Sign("data", 2.0, "No step so far was better or worse than another.", advice))
     if seeing:
@@ -92,7 +92,9 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
             "dynamics",
             gain / _MOST_GAIN_FROM_UPDATES,
             f"M has not finished learning: a few more updates cut its error on held-out episodes by {gain:.0%}.",
-            f"Fit M for longer: dynamics.updates={max(1500, 3 * dynamics.updates)}.",
+            f"Fit M for longer: dynamics.later_updates={3 * dynamics.later_updates}."
+            if config.collect.every
+            else f"Fit M for longer: dynamics.updates={max(1500, 3 * dynamics.updates)}.",
         ),
         Sign(
             "dynamics",
@@ -127,7 +129,7 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
 
 def _signs_of_control(figures: Figures, config: RunConfig, span: float) -> list[Sign]:
     returns, signs = figures.returns, []
-    if returns.real and config.controller.kind != "ilqr":  # a planner does not follow the dream's reward
+    if returns.real and not figures.follows_goals:  # a planner does not follow the dream's reward
         flattery = returns.dream - returns.real.return_mean - math.hypot(*_errors(returns.real, returns.same_dream))
         found = (
             f"C exploits the dream: it scores {returns.dream:,.4g} there, and {returns.real.return_mean:,.4g} outside."
@@ -143,7 +145,7 @@ def _signs_of_control(figures: Figures, config: RunConfig, span: float) -> list[
         f"C is undertrained: in the same dream it scores {same.return_mean:,.4g}, and one trained for a few seconds "
         f"{new.return_mean:,.4g}."
     )
-    strength = gain / span / _MOST_GAIN_FROM_NEW_CONTROLLER * (config.controller.kind != "ilqr")
+    strength = gain / span / _MOST_GAIN_FROM_NEW_CONTROLLER * (not figures.follows_goals)
     return [Sign("controller", strength, found, _more_control(config)), *signs]
 
 
@@ -153,13 +155,8 @@ def _decoder_speaks_for_z(config: RunConfig) -> bool:
 
 
 def _more_control(config: RunConfig) -> str:
-    key, least = {
-        "actor_critic": ("iterations", 100),
-        "cma": ("generations", 60),
-        "rllib": ("steps", 150_000),
-        "ilqr": ("horizon", 20),
-    }[config.controller.kind]
-    return f"Give C more, in a new run: controller.{key}={max(least, 2 * getattr(config.controller, key))}."
+    setting = config.controller.more_training()
+    return f"Give the controller more training, in a new run{f': {setting}' * bool(setting)}."
 
 
 def _describe(figures: Figures) -> str:

@@ -11,9 +11,10 @@ from typing import Any
 import tomli_w
 
 from dreamray.agents.agent import AGENT_FILE
-from dreamray.config.run import CHANGEABLE_KEYS, RunConfig
-from dreamray.config.sources import Table
+from dreamray.config.run import CHANGEABLE_KEYS, RunConfig, flatten
+from dreamray.config.sources import Table, nest
 from dreamray.core.errors import InputError, RunError
+from dreamray.core.format_1 import upgrade_sections
 from dreamray.core.threads import core_count
 from dreamray.data.storage import Storage
 from dreamray.platform import tuning
@@ -29,7 +30,7 @@ from dreamray.training.display import Display
 from dreamray.training.folder import locked
 
 _PLAN_FILE = "sweep.json"
-_PLAN_VERSION = 1
+_PLAN_VERSION = 2
 _RESULT_FILES = ("results.csv", RESULTS_FILE, "best.toml", PAGE_FILE, AGENT_FILE)
 # They say where a run is, not what it is.
 _LEFT_OUT_OF_BEST = ("workers", "ray_address", "gpus")
@@ -95,9 +96,29 @@ def _record_plan(plan: Plan, configs: dict[str, RunConfig], storage: Storage, pl
             if storage.exists(name):
                 raise InputError(f"{place} holds {name} but no sweep to resume; give another --out")
     # Before a trial has begun, nothing ties the folder to its plan.
-    elif storage.exists("trials") and (found := _first_difference(storage.read_record(_PLAN_FILE, dict), described)):
-        raise InputError(f"the sweep in {place} differs: {found}; give the same sweep, or another --out")
+    elif storage.exists("trials"):
+        stored = storage.read_record(_PLAN_FILE, dict, known=_PLAN_VERSION)
+        if found := _first_difference(_upgraded(stored, described) if stored["version"] == 1 else stored, described):
+            raise InputError(f"the sweep in {place} differs: {found}; give the same sweep, or another --out")
     storage.write(_PLAN_FILE, json.dumps(described, indent=1).encode())
+
+
+def _upgraded(stored: Table, now: Table) -> Table:
+    """From format 1. The keys that it did not have count as they are now."""
+
+    def upgraded(flat: Table, others: Table, today: Table) -> Table:
+        table = nest(others | flat)
+        upgrade_sections(table)
+        return today | {key: value for key, value in flatten(table).items() if key in today}
+
+    trials = {
+        name: upgraded(flat, stored["settings"], now["trials"].get(name, {})) for name, flat in stored["trials"].items()
+    }
+    return stored | {
+        "version": now["version"],
+        "settings": upgraded(stored["settings"], {}, now["settings"]),
+        "trials": trials,
+    }
 
 
 def _first_difference(stored: Any, now: Any, path: str = "") -> str | None:
@@ -173,9 +194,7 @@ def _write_results(plan: Plan, trials: RunTrials, records: Records, storage: Sto
     storage.write(RESULTS_FILE, json.dumps([row.model_dump() for row in sweep.rows], indent=2).encode())
     storage.write(PAGE_FILE, sweep_page(sweep, storage))
     if best := sweep.best:
-        # TOML has no None, and without `rounds` a patience that is left out would get a default.
-        length = trials.resolve(best.values)[0].model_dump(include={"rounds", "patience"})
-        settings = with_values(plan.base, best.values, Path()) | length
+        settings = with_values(plan.base, best.values, Path())
         note = (
             "# The values that the best trial ended with. It had others in earlier rounds.\n" if is_population else ""
         )

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
-from dreamray.config.run import CHANGEABLE_KEYS, RunConfig, flatten
+from dreamray.config.run import CHANGEABLE_KEYS, KINDS, RunConfig, flatten, sections
 from dreamray.config.sources import Table, anchor_paths, nest, read_settings, read_toml, stack
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.settings import Settings
@@ -19,12 +19,8 @@ MAX_TRIALS = 10_000
 
 # A trial that takes over another's weights and episodes must agree with it on these.
 _FIXED_IN_A_POPULATION = (
-    *("seed", "env", "codec.code_size", "codec.channels", "dynamics.kind", "dynamics.hidden", "dynamics.head"),
-    *("dynamics.mixtures", "dynamics.joint_mixture", "dynamics.features", "controller.kind", "controller.hidden"),
-    *("dynamics.blocks", "dynamics.heads", "dynamics.encoded", "dynamics.recall_past", "dynamics.recall_future"),
-    *("controller.action_order", "controller.layers", "controller.algorithm", "dynamics.stem", *CHANGEABLE_KEYS),
-    *("collect.store", "codec.layers", "codec.losses", "dynamics.options"),
-    *("codec.frames", "codec.differences", "codec.likelihood", "dynamics.system_noise", "dynamics.habit_weight"),
+    *("seed", "env", "collect.store", "codec.code_size", "codec.channels", "codec.layers", "codec.losses"),
+    *("codec.frames", "codec.differences", "codec.likelihood", *CHANGEABLE_KEYS),
 )
 
 
@@ -208,6 +204,8 @@ def _check(plan: Plan, path: Path) -> None:
     if file.scheduler.kind == "pbt":
         if len(plan.points) < 2:
             raise InputError(f"{path}: pbt needs values to vary; add a [random] table")
+        kinds = [(name, config) for name, models in sections().items() if name in KINDS for config in models]
+        shaping = [f"{name}.{key}" for name, config in kinds for key in ("kind", *getattr(config, "SHAPING", ()))]
         for key in flatten(nest(first)):
-            if any(f"{key}.".startswith(f"{fixed}.") for fixed in _FIXED_IN_A_POPULATION):
+            if any(f"{key}.".startswith(f"{fixed}.") for fixed in (*_FIXED_IN_A_POPULATION, *shaping)):
                 raise InputError(f"{path}: pbt cannot vary {key}, since trials take over each other's runs; use asha")

@@ -14,7 +14,6 @@ from dreamray.config.run import CHANGEABLE_KEYS, RunConfig
 from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
-from dreamray.core.tensor_file import under_prefix
 from dreamray.data.storage import Storage
 from dreamray.training.checkpoint import first_agent
 from dreamray.training.folder import RunFolder
@@ -35,8 +34,8 @@ _FIRST_MATTER_AFTER = (
 # The tensors that each of those stages leaves.
 _MADE_BY = (
     (),
-    ("weights.codec.", "carried.codec."),
-    ("weights.dynamics.", "weights.episode_steps", "first_codes", "carried.dynamics."),
+    ("weights.codec.", "trainers.codec."),
+    ("weights.dynamics.", "weights.episode_steps", "first_codes", "trainers.dynamics."),
 )
 _MANIFEST = "shards.json"
 
@@ -52,6 +51,7 @@ def stage_keys(config: RunConfig) -> list[str]:
         config.rounds,
         config.controller.arena,
         config.evaluation.selection_episodes,
+        config.evaluation.selection_steps,
         config.budget_covers_evaluation,
     )
     for stage in range(SHAREABLE_STAGES):
@@ -62,16 +62,12 @@ def stage_keys(config: RunConfig) -> list[str]:
     return keys
 
 
-def pack(folder: RunFolder, storage: Storage, with_codes: bool = False) -> bytes:
-    """The run must be between stages. V's codes go stale each round, so they are worth keeping only to be shared."""
+def pack(folder: RunFolder, storage: Storage) -> bytes:
+    """The run must be between stages."""
     manifest = folder.path / _MANIFEST
     known = json.loads(manifest.read_bytes()) if manifest.exists() else {}
-    shards = [
-        *folder.episodes.glob("*.safetensors"),
-        *(folder.code_cache.glob("*/*.safetensors") if with_codes else ()),
-    ]
     stored = {}
-    for shard in shards:
+    for shard in folder.episodes.glob("*.safetensors"):
         name = shard.relative_to(folder.path).as_posix()
         stored[name] = known.get(name) or f"shards/{uuid.uuid4().hex}.safetensors"
         if name not in known:
@@ -103,8 +99,8 @@ def adopt(folder: RunFolder, config: RunConfig, spec: EnvSpec) -> None:
     progress, tensors = folder.read_checkpoint()
     if progress.config == config:
         return
-    fresh = first_agent(config, spec).tensors()
-    if progress.stages_done <= SHAREABLE_STAGES and not under_prefix("learner", tensors):
+    fresh = first_agent(progress.model_copy(update={"config": config, "spec": spec})).tensors()
+    if progress.stages_done <= SHAREABLE_STAGES and not progress.is_within_stage:
         made = sum(_MADE_BY[: progress.stages_done], ())
         tensors = fresh | {key: value for key, value in tensors.items() if key.startswith(made)}
     shapes = [{key: run[key].shape for key in run if key.startswith("weights.")} for run in (tensors, fresh)]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dreamray.core.jobs import lasting
+from dreamray.core.ray_jobs import lasting
 from dreamray.tools.sweeps.plan import read_plan
 
 if TYPE_CHECKING:

@@ -53,7 +53,10 @@ class RunTrials:
 
     def prepare(self, all_values: Iterable[Mapping[str, Any]], with_files: bool, say: Callable[[str], None]) -> None:
         configs = [self.resolve(values)[0] for values in all_values]
-        envs, kinds = {repr(each.env): each.env for each in configs}, {each.dynamics.kind for each in configs}
+        envs, kinds = (
+            {repr(each.env): each.env for each in configs},
+            {kind for each in configs for kind in each.plugins},
+        )
         self.surroundings = Surroundings.gather(map(EnvMaker.find, envs.values()), with_files, say, kinds)
 
     def resolve(self, values: Mapping[str, Any]) -> tuple[RunConfig, EnvSpec]:
@@ -162,7 +165,7 @@ class RunTrial:
             with claim(f"{self.storage.root}/{name}", partial(self.storage.exists, name)):
                 if not self.storage.exists(name):
                     self._run(stages)
-                    self.storage.write(name, snapshots.pack(self._folder, self.storage, with_codes=True))
+                    self.storage.write(name, snapshots.pack(self._folder, self.storage))
                 elif self._stages_done() < stages:
                     self.take_over(self.storage.read(name))
 

@@ -1,0 +1,65 @@
+"""The replay buffer: episodes with the encoder's codes in place of their observations, in one flat table."""
+
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dreamray.core.episode import Episode
+from dreamray.data.sampler import Sampler
+
+
+class Replay(Sampler):
+    """Its windows' observations are `mean` and, if codes are noisy, `std`. Its `episodes` are those that were encoded.
+
+    The table has a row for each observation. It is a nameless mapped file, so that memory does not grow with the data.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__([])
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, episodes: Sequence[Episode], codes: Sequence[dict[str, np.ndarray]]) -> None:
+        for episode, code in zip(episodes, codes, strict=True):
+            acted = np.column_stack([episode.action, episode.reward])
+            rows = np.hstack([*code.values(), np.pad(acted, ((0, 1), (0, 0)))], dtype=np.float32)
+            self._file.write(rows.tobytes())
+        self._file.flush()
+        size = codes[0]["mean"].shape[1]
+        self._columns = {name: slice(place * size, (place + 1) * size) for place, name in enumerate(codes[0])}
+        self._actions = slice(len(self._columns) * size, -1)
+        self._table = np.asarray(np.memmap(self._file, np.float32, "r+")).reshape(-1, rows.shape[1])
+        self.follow([*self.episodes, *episodes])
+        self.firsts = np.cumsum(self.lengths + 1) - self.lengths - 1
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self._table[:, self._columns["mean"]]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        return self._table[:, -1]
+
+    def flags(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each row: its observation is known, an ordinary step follows it, a terminating step does."""
+        lasts = self.firsts + self.lengths
+        is_known, is_ordinary, terminates = np.ones((3, len(self._table)), bool) & [[True], [True], [False]]
+        is_known[lasts], terminates[lasts - 1], is_ordinary[lasts] = self._has_last_obs, self.terminated, False
+        return is_known, is_ordinary & ~terminates, terminates
+
+    def evenly(self, most: int) -> np.ndarray:
+        """The positions of all steps, or of `most` evenly spaced ones. Their statistics move little as data grows."""
+        ends = np.cumsum(self.lengths)
+        steps = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(np.int64)
+        numbers = np.searchsorted(ends, steps, side="right")
+        return np.stack([numbers, steps - (ends - self.lengths)[numbers]], axis=1)
+
+    def _read(self, origin: np.ndarray, valid: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        places = (self.firsts[origin[:, 0]] + origin[:, 1])[:, None] + np.arange(valid.shape[1] + 1)
+        rows = self._table.take(places, axis=0, mode="clip")
+        rows[:, 1:][~valid] = 0
+        obs = {name: rows[..., columns] for name, columns in self._columns.items()}
+        return obs, rows[:, :-1, self._actions], rows[:, :-1, -1]

@@ -1,0 +1,110 @@
+"""A model with no memory: one perceptron for the change in the code, and one for the reward and the ending."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dreamray.core.episode import Batch
+from dreamray.core.layout import Layout
+from dreamray.core.protocols import State, Step
+from dreamray.core.settings import Layers
+from dreamray.models.base import DynamicsModel, RealStep
+from dreamray.models.config import DynamicsModelConfig
+from dreamray.models.perceptron import Perceptron, Standardiser
+
+_OUTCOME_LAYERS = (96, 96)
+_LEAST_LOG_STD = -4.0
+
+
+class MlpConfig(DynamicsModelConfig):
+    """A perceptron that predicts one step from the code alone, and lets gradients through."""
+
+    DEFAULTS: ClassVar = {
+        "always": {
+            "dynamics": {
+                "window": 1,
+                "batch": 256,
+                "optimizer": "soap",
+                "learning_rate": 6e-3,
+                "weight_decay": 0.02,
+                "reward_weight": 1.0,
+                "end_weight": 1.0,
+            }
+        },
+        "numbers": {"codec": {"frames": "auto", "differences": True}},
+        "frequent updates": {"dynamics": {"updates": 400}},
+    }
+    SHAPING: ClassVar = ("layers", "habit_weight")
+
+    layers: Layers = (128, 128, 128)
+    """Units of the hidden layers."""
+
+
+class Mlp(DynamicsModel):
+    Config = MlpConfig
+    config: MlpConfig
+    takes_choices, has_gradients, recalibrates, recent_share = False, True, True, 0.25
+
+    def __init__(self, code: Layout, action_size: int, config: MlpConfig) -> None:
+        super().__init__(code, action_size, config)
+        self.noise_size = self.feature_size = self.forecast_size = code.size
+        self.standardise = Standardiser(code.size)
+        self.change = Perceptron([code.size + action_size, *config.layers, 2 * code.size])
+        self.outcome = Perceptron([2 * code.size + action_size, *_OUTCOME_LAYERS, 3])
+        self.outcome.biases[-1].data[1] = -4.0  # Endings are rare.
+
+    def calibrate(self, codes: Tensor, batch: Batch) -> None:
+        super().calibrate(codes, batch)
+        self.standardise.calibrate(codes[batch.seen])
+
+    def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
+        z, following, action = codes[:, :-1][batch.valid], codes[:, 1:][batch.valid], batch.action[batch.valid]
+        inputs, has_next = self._inputs(z, action), batch.has_next[batch.valid]
+        mean, log_std = self._gaussian(inputs, frozen=False)
+        std = log_std.exp()
+        # Weighting by the deviation keeps hard steps, such as contacts, from being written off as noise.
+        surprise = (0.5 * ((mean - (following - z) / self.change_scale) / std).square() + log_std) * std.detach()
+        following = following.where(has_next.unsqueeze(1), torch.addcmul(z, mean.detach(), self.change_scale))
+        outcome = self.outcome(torch.cat([inputs, self.standardise(following)], dim=1))
+        terms = {"code": (surprise.mean(1) * has_next).sum() / has_next.sum().clamp(min=1)}
+        terms |= self._outcome_terms(outcome[:, ::2], outcome[:, 1], batch)
+        return terms | self._habit_terms({"z": codes[:, :-1]}, batch)
+
+    def forecast(self, state: State, action: Tensor) -> Tensor:
+        return self.change(self._inputs(state["z"], action), frozen=True)[:, : self.layout.size]
+
+    def imagine(
+        self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
+    ) -> Step:
+        inputs = self._inputs(state["z"], action)
+        mean, log_std = self._gaussian(inputs, frozen=True)
+        z = torch.addcmul(state["z"], mean.addcmul(log_std.exp(), noise, value=temperature**0.5), self.change_scale)
+        return self._confined_step({}, z, *self._outcome(inputs, z), end_noise)
+
+    def imagine_beside(
+        self, state: State, action: Tensor, forecast: Tensor, real: RealStep, temperature: float
+    ) -> Step:
+        """At a temperature of 1, a dream that takes the real actions is the real stretch."""
+        real_z, gain = real.state["z"], temperature**0.5 * real.has_next.unsqueeze(1)
+        miss = real.next_code - real_z - self.forecast(real.state, real.action) * self.change_scale
+        z = state["z"] + forecast * self.change_scale + miss * gain
+        expected = self._outcome(self._inputs(real_z, real.action), real.next_code)[0][:, 0]
+        rewards, end = self._outcome(self._inputs(state["z"], action), z)
+        rewards[:, 0] += (real.reward - expected.clamp(*self.reward_range[:, 0])) * gain[:, 0] * ~real.terminated
+        return self._confined_step({}, z, rewards, end, None)
+
+    def _inputs(self, z: Tensor, action: Tensor) -> Tensor:
+        return torch.cat([self.standardise(z), action], dim=1)
+
+    def _gaussian(self, inputs: Tensor, frozen: bool) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.change(inputs, frozen).float().chunk(2, dim=1)
+        return mean, functional.softplus(log_std - _LEAST_LOG_STD) + _LEAST_LOG_STD
+
+    def _outcome(self, inputs: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
+        outcome = self.outcome(torch.cat([inputs, self.standardise(following)], dim=1), frozen=True)
+        return torch.addcmul(self.reward_centre, outcome[:, ::2], self.reward_scale), outcome[:, 1]
+
+
+KIND = Mlp
