@@ -1,4 +1,4 @@
-"""Dynamics models side by side, from runs that shared their first episodes and their V, as a sweep's trials do.
+"""Dynamics models side by side, from runs that shared their first episodes and their encoder, as a sweep's trials do.
 
 Forecasts follow 16 real steps, then run free at temperature 0 under the real actions, on held-out episodes. Their
 error is the code's mean squared error, as a share of that of answering that nothing changes.

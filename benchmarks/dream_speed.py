@@ -28,7 +28,7 @@ SIZES = {"paper": (64, 512), "small": (32, 128)}  # of z and of the LSTM
 CANDIDATES, EPISODES, ACTIONS, TEMPERATURE = 64, 16, 3, 1.15
 
 
-def make_bundle(code_size: int, hidden: int) -> Agent:
+def make_agent(code_size: int, hidden: int) -> Agent:
     torch.manual_seed(0)
     screen = BoxSpec(shape=(64, 64, 3), dtype="uint8", low=(0,), high=(255,))
     action = BoxSpec(shape=(ACTIONS,), dtype="float32", low=(-1,), high=(1,))
@@ -95,7 +95,7 @@ def plain(agent: Agent, weights: Tensor, steps: int, episodes: int) -> int:
 def measure(size: str, steps: int, repeats: int) -> dict[str, str | float]:
     import jax_dream
 
-    agent = make_bundle(*SIZES[size])
+    agent = make_agent(*SIZES[size])
     precision = agent.dynamics.precision
     weights = 0.1 * torch.randn(CANDIDATES, len(agent.controller.weights))
     scan = jax_dream.generation(agent, weights, agent.dynamics.start(agent.first_codes), steps)

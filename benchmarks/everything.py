@@ -22,7 +22,7 @@ CRANE = f"{HERE / 'crane.py'}:make"
 BRIEF = "rounds=1 report=false evaluation.checks=0 evaluation.episodes=4 evaluation.selection_episodes=4"
 BRIEF += " dynamics.updates=100 controller.ppo.iterations=10 controller.cma.generations=3"
 BRIEF += " controller.rllib.steps=8192 controller.ilqr.horizon=10 controller.cma.horizon=20"
-BRIEF += " controller.rllib.horizon=20 controller.actor_critic.updates=100 collect.every=0"
+BRIEF += " controller.rllib.horizon=20 dynamics.kind=mdn_rnn"
 
 # For Python rows and limits. `setup` is not timed, and `n` is the input's size.
 PREAMBLE = f"""
@@ -85,8 +85,8 @@ def rows() -> Iterator[Row]:
 
 
 def training_rows() -> Iterator[Row]:
-    growing = {"actor_critic": "rows={n}", "cma": "population={n}", "rllib": "envs={n}", "ilqr": "plans={n}"}
-    sizes = {"actor_critic": (32, 2560), "cma": (8, 320), "rllib": (16, 640), "ilqr": (1, 30)}
+    growing = {"ppo": "rows={n}", "cma": "population={n}", "rllib": "envs={n}", "ilqr": "plans={n}"}
+    sizes = {"ppo": (32, 2560), "cma": (8, 320), "rllib": (16, 640), "ilqr": (1, 30)}
     for dynamics, controller, workers in itertools.product(["mdn_rnn", "world_machine", "e2c"], growing, (0, 2)):
         words = f"{CRANE} {BRIEF} dynamics.kind={dynamics} controller.kind={controller} workers={workers}"
         yield Row(

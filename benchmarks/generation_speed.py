@@ -1,6 +1,6 @@
 """CPU seconds for one CMA-ES generation in a trained TakeCover dream, beside JAX on the same weights.
 
-The agent gives V and M. A linear controller is evolved in their dream for some generations first, so that candidates
+A linear controller is evolved in the agent's dream for some generations first, so that candidates
 die when real ones would. Both sides then play 64 candidates around it from the same 16 states, as the default short
 dreams and as whole episodes. Their noise differs, so their mean returns agree only roughly. Needs `pip install jax`.
 """

@@ -1,4 +1,4 @@
-"""The dream and the fits of V and M on a GPU, beside the same machine's CPU. It needs no Ray."""
+"""The dream and the fits of the world model on a GPU, beside the same machine's CPU. It needs no Ray."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from dream_speed import EPISODES, SIZES, make_bundle
+from dream_speed import EPISODES, SIZES, make_agent
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
@@ -41,7 +41,7 @@ def rate(work: Callable[[], int], repeats: int) -> int:
 
 
 def dream_rates(repeats: int) -> dict[str, int]:
-    agent = make_bundle(*SIZES["paper"])
+    agent = make_agent(*SIZES["paper"])
 
     def generation(agent: Agent, candidates: int, graph: bool) -> int:
         policy = Population(
@@ -61,7 +61,7 @@ def dream_rates(repeats: int) -> dict[str, int]:
 
 def fit_rates(folder: Path, repeats: int) -> dict[str, int]:
     """Updates a second at the default sizes for images, drawing and moving the batches included."""
-    paper, rng, rates = make_bundle(*SIZES["paper"]).config, np.random.default_rng(0), {}
+    paper, rng, rates = make_agent(*SIZES["paper"]).config, np.random.default_rng(0), {}
     store = EpisodeStore(folder / "episodes", paper.spec)
     for _ in range(8):
         frames = rng.integers(256, size=(501, 64, 64, 3), dtype=np.uint8)

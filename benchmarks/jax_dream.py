@@ -1,6 +1,6 @@
 """The fastest peer: a generation of linear controllers in an MDN-RNN's dream, as one jitted JAX loop.
 
-It takes a bundle's own weights. The gates are one product, an episode's noise is shared by all candidates, and the
+It takes an agent's own weights. The gates are one product, an episode's noise is shared by all candidates, and the
 loop stops when every row has ended. Needs `pip install jax`.
 """
 

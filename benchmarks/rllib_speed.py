@@ -13,7 +13,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from dream_speed import SIZES, make_bundle
+from dream_speed import SIZES, make_agent
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -79,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, silenced():
         player = Path(arguments.dream)
         if arguments.dream in SIZES:
-            agent, player = make_bundle(*SIZES[arguments.dream]), Path(folder, "agent.safetensors")
+            agent, player = make_agent(*SIZES[arguments.dream]), Path(folder, "agent.safetensors")
             agent.episode_steps.fill_(EPISODE_STEPS)
             agent.save(player)
         figures = measure(player, arguments.envs, arguments.steps, arguments.repeats)

@@ -12,7 +12,7 @@ import time
 from functools import partial
 
 import numpy as np
-from dream_speed import SIZES, make_bundle
+from dream_speed import SIZES, make_agent
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.cma import CmaConfig
@@ -99,10 +99,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    agent = make_bundle(*SIZES["paper"])
+    agent = make_agent(*SIZES["paper"])
     with ray_session(cpus=3, address=None):
         figures = two_against_one(agent, arguments.repeats)
-        figures["bundle_kilobytes"] = round(len(pickle.dumps(agent)) / 1000)
+        figures["agent_kilobytes"] = round(len(pickle.dumps(agent)) / 1000)
         with contextlib.closing(actors(2, agent)) as workers:
             for shape in (shape for shapes in SHAPES.values() for shape in shapes):
                 figures |= limits(agent, workers, shape, arguments.repeats)

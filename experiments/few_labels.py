@@ -1,7 +1,7 @@
-"""What a few labels do on a pixel task that is built to be hard for V: a small, faint cue among large, bright discs.
+"""What a few labels do on a pixel task that is hard to encode: a small, faint cue among large, bright discs.
 
 Naming the cue's side pays 1 on each of 20 steps, so chance is 10. The side is in the env's `info` on a share of the
-frames, and a classification loss on V uses it. One JSON line is printed for each share and seed.
+frames, and a classification loss on the encoder uses it. One JSON line is printed for each share and seed.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as out:
                 words = [*SETTINGS, *losses, f"env.kwargs.labelled={share}", f"seed={seed}"]
                 run = dreamray.train(FaintCue, *words, out=out, quiet=True)
-                # The selection episodes come after V's only fit.
+                # The selection episodes come after the encoder's only fit.
                 fitted_on = EpisodeStore.open(run).episodes[: -run.result.rounds[0].selection.episodes]
                 labels = sum(int(np.isfinite(e.labels["side"]).sum()) for e in fitted_on if e.labels)
                 print(json.dumps({"labels": labels, "seed": seed, "return": run.result.return_mean}), flush=True)

@@ -70,7 +70,7 @@ def run_experiment(out: Path, seed: int, updates: int, batch: int) -> dict[str, 
     tda = {"kind": "tda", "weight": 2, "centres": [-10, 10], "widths": [0.2, 0.2], "batch": batch}
     tda["store"] = as_store(out / "labelled", labelled, label_basin=basins)
     codec = {"layers": [32, 16], "code_size": 1, "updates": updates, "batch": batch, "learning_rate": 0.01}
-    # Only V is of interest here.
+    # Only the encoder is of interest here.
     rest = ["dynamics.updates=0", "controller.iterations=1", "evaluation.episodes=1", "workers=0", f"seed={seed}"]
     run = dreamray.train(
         as_store(out / "hot", hot), *rest, report=False, codec=codec | {"losses": {"basin": tda}}, out=out / "run"

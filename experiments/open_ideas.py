@@ -42,7 +42,7 @@ def curiosity(seed: int, out: Path) -> Rows:
 
 
 def habit(seed: int, out: Path) -> Rows:
-    """From an earlier agent's episodes, with a fifth of the usual training of C."""
+    """From an earlier agent's episodes, with a fifth of the usual training of the controller."""
     teacher = dreamray.train("pendulum", "rounds=2", "evaluation.checks=0", seed=seed, out=out / "teacher", **QUIET)
     yield "the earlier agent", teacher.result.return_mean
     words = [f"collect.store={teacher.folder}", "collect.steps=0", "rounds=1", "controller.iterations=10"]

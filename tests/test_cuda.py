@@ -104,7 +104,12 @@ def test_pixels_are_learned_in_mixed_precision(tmp_path, kind):
     assert train_tiny(toy("Beacon"), tmp_path, *BEACON, *mixed, device="cuda").result.return_mean > 9.5
 
 
-def test_the_actor_critic_learns_on_the_gpu(tmp_path):
+def test_the_default_on_vectors_fits_its_model_on_the_gpu(tmp_path):
+    run = dreamray.train("Pendulum-v1", "budget.real_steps=4000", out=tmp_path, workers=0, device="cuda", quiet=True)
+    assert dreamray.evaluate(run, 32, quiet=True).return_mean > -250
+
+
+def test_ppo_learns_on_the_gpu(tmp_path):
     run = dreamray.train("pendulum", out=tmp_path, workers=0, device="cuda", quiet=True, rounds=3)
     assert run.result.return_mean > -250
 
@@ -122,7 +127,7 @@ def test_a_run_that_keeps_being_stopped_ends_with_the_same_agent(tmp_path, monke
 
 
 def test_a_run_stopped_in_a_fit_resumes_and_plays_with_no_gpu(tmp_path, monkeypatch):
-    stop_at_checkpoints(monkeypatch, lambda count, tensors: "learner.0.mean" in tensors)
+    stop_at_checkpoints(monkeypatch, lambda count, tensors: "trainers.codec.optimiser.0.mean" in tensors)
     with pytest.raises(dreamray.RunError, match="No space left"):
         train_tiny(toy("Beacon"), tmp_path, *BEACON, device="cuda")
     script = f"""

@@ -36,12 +36,12 @@ SETS = {
 # The stage to be named, and the settings that plant the fault.
 FAULTS = {
     "healthy": ("none", []),
-    "starved V": ("codec", ["codec.code_size=1", "codec.layers=[16]", "codec.updates=100"]),
-    "undertrained M": ("dynamics", ["dynamics.updates=20"]),
+    "starved encoder": ("codec", ["codec.code_size=1", "codec.layers=[16]", "codec.updates=100"]),
+    "undertrained dynamics model": ("dynamics", ["dynamics.updates=20"]),
     "shuffled actions": ("dynamics", ["collect.steps=0"]),
     "cold dream": ("exploitation", ["dream.temperature=0.02"]),
     "too little data": ("data", ["collect.steps=60"]),
-    "undertrained C": (
+    "undertrained controller": (
         "controller",
         ["controller.kind=ppo", "controller.iterations=1", "controller.learning_rate=1e-4"],
     ),

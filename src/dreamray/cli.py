@@ -110,7 +110,9 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser("report", help="write report.html, which names a run's weak stage")
     report.add_argument("run", metavar="RUN", help="the folder of a run or of a sweep")
-    report.add_argument("--ablate", action="store_true", help="train and score the V-only and untrained-M baselines")
+    report.add_argument(
+        "--ablate", action="store_true", help="train and score the encoder-only and untrained-model baselines"
+    )
     report.add_argument("--plugin", metavar="MODULE", help=_PLUGIN_HELP)
     report.set_defaults(command=_report)
 

@@ -60,7 +60,7 @@ def test_against_the_limits_it_comes_near_what_projected_descent_finds(seed, siz
     assert paths.cost <= 1.05 * ((effect @ best + miss).square().sum() + ACTION_COST * best.square().sum())
 
 
-def planning_bundle(kind):
+def planning_agent(kind):
     spec = vector_spec(action=BoxSpec(shape=(2,), dtype="float32", low=(-1,), high=(1,)))
     return random_agent(spec, dynamics={"kind": kind}, controller={"kind": "ilqr", "horizon": 5})
 
@@ -68,7 +68,7 @@ def planning_bundle(kind):
 @pytest.mark.parametrize("kind", ["e2c", "mdn_rnn", "world_machine"])
 @torch.inference_mode()
 def test_every_model_is_planned_in_and_an_episode_s_plan_is_its_own(kind):
-    agent = planning_bundle(kind)
+    agent = planning_agent(kind)
     planner, start = agent.controller.policy(agent.dynamics), agent.dynamics.start
     together = planner.plan(state := start(agent.first_codes), planner.initial(7))
     alone = planner.plan(start(agent.first_codes[2:3]), planner.initial(1))
@@ -80,5 +80,5 @@ def test_every_model_is_planned_in_and_an_episode_s_plan_is_its_own(kind):
 
 def test_it_plans_as_well_as_the_plain_ilqr_that_it_is_timed_against():
     compare = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "planning_speed.py"))["compare"]
-    figures = compare(planning_bundle("e2c"), episodes=3, turns=1)
+    figures = compare(planning_agent("e2c"), episodes=3, turns=1)
     assert figures["batched_cost"] == pytest.approx(figures["plain_cost"], rel=0.05)

@@ -16,7 +16,7 @@ ACTIONS.append(TupleSpec(parts=(ACTIONS[2], MultiBinarySpec(shape=(2,)), ACTIONS
 KIND = "controller.kind=ppo"
 
 
-def bundle_and_network(action):
+def agent_and_network(action):
     agent = random_agent(vector_spec(3, action), controller={"kind": "ppo", "layers": [6, 5]})
     agent.controller.weights.zero_()
     agent.controller.calibrate(3 * torch.randn(9, agent.dynamics.feature_size) + 1)
@@ -42,7 +42,7 @@ def test_advantages_equal_their_definition(seed, steps, decay):
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_the_deployed_controller_is_the_actor_without_its_noise(action):
-    agent, network = bundle_and_network(action)
+    agent, network = agent_and_network(action)
     torch.testing.assert_close(agent.controller.flatten(network.actor_layers()), agent.controller.weights)
     state = {key: torch.randn_like(value) for key, value in agent.dynamics.start(torch.zeros(50, 3)).items()}
     outputs = network.actor(agent.controller.standardise(agent.dynamics.features(state))).detach()
@@ -53,7 +53,7 @@ def test_the_deployed_controller_is_the_actor_without_its_noise(action):
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_draws_follow_the_chances_that_updates_assume(action):
-    _, network = bundle_and_network(action)
+    _, network = agent_and_network(action)
     outputs = torch.randn(1, action.size).expand(20_000, -1).clone().requires_grad_()
     draws = network.draw(outputs, network.shape_noise(torch.rand(outputs.shape).clamp(min=1e-6))).detach()
     network.log_prob_and_entropy(outputs, draws)[0].mean().backward()
@@ -63,7 +63,7 @@ def test_draws_follow_the_chances_that_updates_assume(action):
 
 
 def test_records_stay_with_their_rows_when_others_are_dropped():
-    agent, network = bundle_and_network(ACTIONS[1])
+    agent, network = agent_and_network(ACTIONS[1])
     with torch.no_grad():
         agent.dynamics.outcome_output.bias[1] = -1.0
         agent.dynamics.outcome_output.weight[1] *= 8
@@ -109,7 +109,7 @@ def test_it_refuses_the_real_arena(tmp_path):
 
 
 def test_a_warm_start_keeps_what_the_controller_does():
-    agent, _ = bundle_and_network(ACTIONS[2])
+    agent, _ = agent_and_network(ACTIONS[2])
     features = torch.randn(5, agent.dynamics.feature_size)
     before = agent.controller.standardise(features)
     agent.controller.calibrate(40 * features + 7)

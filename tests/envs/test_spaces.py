@@ -44,7 +44,7 @@ def nests(leaves):
 
 
 @settings(max_examples=20)
-@given(nests(PLAIN | IMAGES), nests(PLAIN), st.sampled_from(["actor_critic", "cma"]), st.sampled_from([1, 5]))
+@given(nests(PLAIN | IMAGES), nests(PLAIN), st.sampled_from(["actor_critic", "ppo", "cma"]), st.sampled_from([1, 5]))
 @example(Dict({"a.b": VECTOR}), Box(np.float32([0, -5]), np.float32([0, 1])), "cma", 5)
 @example(Box(-np.inf, np.inf, (70, 70, 1)), Discrete(2), "cma", 5)
 def test_any_spaces_train_act_and_dream(tmp_path_factory, observation, action, kind, steps):

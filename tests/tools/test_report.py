@@ -69,7 +69,10 @@ def test_the_probes_and_baselines_show_that_memory_holds_the_cue(tmp_path):
     [cue] = [probe for probe in found["probes"] if probe["target"] == "true_state"]
     assert cue["from_z"] < 0.5 < 0.8 < cue["from_z_and_h"]
     scores = {name: score["return_mean"] for name, score in found["ablations"].items()}
-    assert scores["V and M"] > 0.9 > 0.75 > scores["V only"] and "V and an untrained M" in scores
+    assert (
+        scores["The encoder and the dynamics model"] > 0.9 > 0.75 > scores["The encoder only"]
+        and "An untrained dynamics model" in scores
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,7 @@ def test_a_run_that_is_still_going_is_read_and_not_disturbed(tmp_path, monkeypat
     monkeypatch.setattr(loop.ModelStages, "fit_dynamics", reporting(fit))
     monkeypatch.setattr(loop.CoTraining, "_select", reporting(select))
     assert agent_bytes(train_tiny("cartpole", tmp_path)) == agent_bytes(cartpole_run)
-    assert "no fitted M yet" in said[0] and "no agent yet" in said[1]
+    assert "no fitted dynamics model yet" in said[0] and "no agent yet" in said[1]
 
 
 def test_what_is_no_run_is_refused(tmp_path, cartpole_run):

@@ -101,8 +101,13 @@ def test_a_habit_plays_what_was_played_before_c_has_learned_anything(tmp_path):
     logs = play(toy("Switchboard"), range(300), batch=300).episodes
     good = [replace(episode, action=max(logs, key=lambda each: each.reward[0]).action) for episode in logs]
     EpisodeStore(tmp_path / "logs", inspect_env(EnvConfig(id=toy("Switchboard"))).spec).add(good)
-    idle = ["controller.cma.sigma=1e-6", "controller.ppo.learning_rate=1e-9", "dynamics.habit_weight=1"]
-    for kind in ("actor_critic", "cma"):
+    idle = [
+        "controller.cma.sigma=1e-6",
+        "controller.ppo.learning_rate=1e-9",
+        "controller.actor_critic.learning_rate=1e-9",
+        "dynamics.habit_weight=1",
+    ]
+    for kind in ("ppo", "actor_critic", "cma"):
         words = [
             *SWITCHBOARD,
             *idle,

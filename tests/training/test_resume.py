@@ -25,7 +25,10 @@ def everything(run):
     [
         ("cartpole", GUARDED),
         ("Pendulum-v1", [*FREQUENT, "budget.real_steps=400"]),
-        (toy("Puck"), [*FREQUENT, *GUARDED, "dream.penalty=1", "rounds=1", "collect.steps=40", "collect.later_steps=40"]),
+        (
+            toy("Puck"),
+            [*FREQUENT, *GUARDED, "dream.penalty=1", "rounds=1", "collect.steps=40", "collect.later_steps=40"],
+        ),
         ("pendulum", GUARDED),
         (toy("Beacon"), []),
         ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),

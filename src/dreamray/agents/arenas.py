@@ -1,4 +1,4 @@
-"""Where a gradient-trained controller plays: the dream or the real env, as a vector env of C's own inputs."""
+"""The dream or the real env as a vector env of a controller's own inputs, for a library to train it in."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class _Choosing:
 
 
 class PerceivedWorld:
-    """Real envs whose state is M's.
+    """Real envs whose state is the dynamics model's.
 
     It stands still once it `ran_dry` of its allowance of raw steps, or after a `failure`, which the library that
     steps it would otherwise hide. Its owner must look at both, and throw away what was learned meanwhile.

@@ -41,7 +41,9 @@ class DeployedAgent:
     def act(self, obs: Any) -> Any:
         """Call once for every step of the env, with the observation as the env gave it, or None if that was lost."""
         if obs is None and not self._steps:
-            raise InputError("an episode's first observation is None, and M has nothing to forecast it from; give it")
+            raise InputError(
+                "an episode's first observation is None, and the model has nothing to forecast it from; give it"
+            )
         if self._steps % self._repeat == 0:
             # One row gains nothing from threads, and waits for them on a busy machine.
             with torch.inference_mode(), torch_threads(1):
@@ -53,7 +55,7 @@ class DeployedAgent:
         return copy.deepcopy(self._action)
 
     def encode(self, obs: Any, rows: int = 1) -> np.ndarray:
-        """V's codes `[rows, Z]` of one observation, or of a batch as a vector env gives it."""
+        """The encoder's codes `[rows, Z]` of one observation, or of a batch as a vector env gives it."""
         with torch.inference_mode():
             return self._codec.encode_alone(self._batch(obs, rows)).numpy()
 

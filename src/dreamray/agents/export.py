@@ -68,7 +68,7 @@ class _Graph(nn.Module):
         raw = [torch.from_numpy(np.zeros(spec.parts[key].shape, spec.parts[key].dtype)) for key in self._keys]
         with torch.no_grad():
             state = self._state(raw)
-            # Twice, so that M has packed its weights.
+            # Twice, so that the dynamics model has packed its weights.
             _, memory = self._policy.act(state, self._policy.act(state, self._policy.initial(1))[1])
         self._forms = {key: (value.shape, value.dtype) for key, value in memory.items()}
         self.example = (*raw, torch.zeros(2 + sum(value.numel() for value in memory.values())))

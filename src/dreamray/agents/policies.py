@@ -11,9 +11,9 @@ from dreamray.core.tensor_file import under_prefix, with_prefix
 
 
 def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> State:
-    """M's state after an observation, with any frames that V stacks.
+    """The dynamics model's state after an observation, with any frames that the encoder stacks.
 
-    `action` is None at an episode's start. Later, `obs` may be empty, and M's forecast then stands in for it.
+    `action` is None at an episode's start. Later, `obs` may be empty, and the model's forecast then stands in for it.
     """
     codec, dynamics, share = agent.codec, agent.dynamics, agent.config.dynamics.expectation
     if action is None:
@@ -36,7 +36,7 @@ def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> 
 
 
 class Perceiving:
-    """Acts on real observations: V encodes them and M remembers them for C. A state's `goal.*` become C's goal."""
+    """Acts on real observations, by way of the world model's state. A state's `goal.*` become the controller's goal."""
 
     def __init__(self, agent: Agent, controller: Policy | None = None) -> None:
         self._agent, self._controller = agent, controller or agent.controller.policy(agent.dynamics)
@@ -85,5 +85,5 @@ class Exploring:
         if self._policy:
             chosen, memory = self._policy.act(state, memory)
             action = torch.where(is_random, random, chosen)
-        # M must remember the action played, not the one chosen.
+        # The dynamics model must remember the action played, not the one chosen.
         return action, {**memory, "action": action, "random": random, "is_random": is_random, "stickiness": stickiness}

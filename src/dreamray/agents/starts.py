@@ -1,4 +1,4 @@
-"""States of M at real steps, for dreams to start from."""
+"""States of the dynamics model at real steps, for dreams to start from."""
 
 from dataclasses import replace
 
@@ -33,7 +33,7 @@ def with_starts(cycle: Cycle, fresh_share: float) -> Payload:
 
 
 def some_states(agent: Agent, replay: Replay, most: int, rng: np.random.Generator) -> tuple[State, np.ndarray]:
-    """M's states at steps drawn one by one, and where those are."""
+    """The dynamics model's states at steps drawn one by one, and where those are."""
     positions = replay.positions(affordable(agent, most), rng)
     return replayed_states(agent.dynamics, replay, positions), positions
 

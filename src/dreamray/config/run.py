@@ -56,11 +56,11 @@ class RunConfig(Settings):
     ray_address: str | None = None
     """A running Ray to join. Default: the cluster of a Ray job, or else a private Ray on loopback."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where V, M and C are trained, but for RLlib. `auto` is `cuda` if there is a GPU that torch can use."""
+    """Where world models, PPO and CMA-ES are trained. `auto` is `cuda` if there is a GPU that torch can use."""
     gpus: float = Field(1.0, ge=0.01, le=4096)
     """What a run on GPUs asks Ray for: a share of one, or a whole number of them with a dream actor on each."""
     threads: int = Field(1, ge=1, le=1024)
-    """Threads that fit V and M on a CPU. It changes float sums, so it is not taken from the machine."""
+    """Threads that fit the world model on a CPU. It changes float sums, so it is not taken from the machine."""
     env: EnvConfig = EnvConfig()
     budget: BudgetConfig = BudgetConfig()
     collect: CollectConfig = CollectConfig()

@@ -38,9 +38,9 @@ class EvaluationConfig(Settings):
     checks: int = Field(3, ge=0, le=1000)
     """Pauses in each training of the controller, to choose its checkpoint and temperature on real episodes."""
     check_episodes: int = Field(4, ge=2)
-    """Episodes in each. They count as real steps and train M too."""
+    """Episodes in each. They count as real steps and train the dynamics model too."""
     selection_episodes: int = Field(20, ge=1)
-    """Episodes after each round that decide which agent is kept. They count as real steps and train M too."""
+    """Episodes after each round that decide which agent is kept. They count as real steps and train the model too."""
     selection_steps: int = Field(0, ge=0)
     """No further selection episode begins after so many raw steps; 0 sets no such limit."""
     episodes: int | None = Field(None, ge=1, le=10_000_000)

@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
 
 class Dynamics(Protocol):
-    """M, as its users see it."""
+    """The dynamics model, as its users see it."""
 
     @property
     def noise_size(self) -> int: ...

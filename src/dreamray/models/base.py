@@ -20,7 +20,7 @@ _MOST_REWARD_UNITS = 30
 # Of finite differences, in units of a code or an action. Wide enough to step over the kinks of a ReLU.
 _NUDGE = 0.02
 
-# V's error, given codes `[B, T+1, Z]` to decode and flags `[B, T+1]` of the frames that count.
+# The encoder's error, given codes `[B, T+1, Z]` to decode and flags `[B, T+1]` of the frames that count.
 Decoding = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -47,7 +47,7 @@ class DynamicsModel(nn.Module):
     # The size of the states that training guesses for each step and keeps in a table; 0 if it needs none.
     guess_size = 0
     takes_choices = True
-    # Whether its joint loss keeps z in shape by itself, in place of V's KL term.
+    # Whether its joint loss keeps z in shape by itself, in place of the encoder's KL term.
     has_prior = False
     noise_size: int
     feature_size: int
@@ -119,7 +119,7 @@ class DynamicsModel(nn.Module):
     def joint_loss(
         self, posterior: Gaussian, decoding: Decoding, batch: Batch, guesses: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """The same when V learns too, so that its codes keep what predicts."""
+        """The same when the encoder learns too, so that its codes keep what predicts."""
         codes = posterior.sample()
         return {"reconstruction": decoding(codes, batch.seen)} | self.loss(codes, batch, guesses)
 

@@ -14,7 +14,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class LossConfig(Settings):
-    """A loss on V's code for the frames that have a label. Each is a table `[codec.losses.NAME]`."""
+    """A loss on the encoder's code for the frames that have a label. Each is a table `[codec.losses.NAME]`."""
 
     kind: Literal["regression", "classification", "tda"] = "regression"
     """The first two read the label linearly from z. `tda` gives each class a place in z's first numbers."""
@@ -23,7 +23,7 @@ class LossConfig(Settings):
     store: str | None = None
     """An episode store that holds the labelled frames. Default: the run's own episodes."""
     weight: float = Field(1.0, ge=0)
-    """Against V's squared error, which is summed over pixels or numbers."""
+    """Against the encoder's squared error, which is summed over pixels or numbers."""
     batch: int = Field(64, ge=2, le=65536)
     """Labelled frames in an update."""
     classes: int = Field(2, ge=2, le=10_000)
@@ -49,7 +49,7 @@ class Region(Settings):
 
 
 class CodecConfig(Settings):
-    """V. Choices are their own code, and by default vectors are only standardised."""
+    """The encoder. Choices are their own code, and by default vectors are only standardised."""
 
     code_size: int = Field(32, ge=1, le=1024)
     """Dimensions of z for each image, and for each vector if there are `layers`."""
@@ -58,7 +58,7 @@ class CodecConfig(Settings):
     frames: Annotated[int, Field(ge=1, le=16)] | Literal["auto"] = 1
     """Observations that one code covers, ending in the newest. `auto` is 4 if random play shows 1 to be too few."""
     differences: bool = False
-    """V sees each older frame as its difference from the next."""
+    """The encoder sees each older frame as its difference from the next."""
     likelihood: Literal["gaussian", "bernoulli"] = "gaussian"
     """Of a pixel: squared error, or the cross-entropy that suits black and white."""
     losses: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], LossConfig] = Field(default_factory=dict, max_length=100)
@@ -110,13 +110,13 @@ class DynamicsModelConfig(KindConfig):
     kind: str = ""
     """The model's name, or `module:Class` for your own."""
     joint: bool = False
-    """Go on training V while M is fitted, so that z keeps what predicts."""
+    """Go on training the encoder while the dynamics model is fitted, so that z keeps what predicts."""
     habit_weight: float = Field(0.0, ge=0)
-    """Weight of predicting the stored actions. Above 0, each round's C is a new correction on top of that habit."""
+    """Weight of predicting the stored actions. Above 0, the controller learns a correction to that habit."""
     expectation: float = Field(0.0, ge=0, lt=1)
-    """Share of M's forecast in the code that an agent acts on. V's code of the new frame gives the rest."""
+    """Share of the model's forecast in the code that an agent acts on. The new frame's code gives the rest."""
     code_noise: float = Field(1.0, ge=0, le=10)
-    """M trains on V's codes with this many times V's own noise, which keeps it from memorising frames."""
+    """The model trains on codes with this many times the encoder's own noise, so that it cannot memorise frames."""
     end_weight: float = Field(2.0, ge=0)
     """Weight of the termination loss."""
     stray_ending: float = Field(0.0, ge=0, le=1)
@@ -128,7 +128,7 @@ class DynamicsModelConfig(KindConfig):
     later_updates: int = Field(1000, ge=0)
     """Gradient updates in each later round, or for each `collect.every` steps."""
     restart_every: int = Field(0, ge=0)
-    """Every so many rounds, M and C begin again as in the first, on all data so far. 0 never does."""
+    """Every so many rounds, the model and the controller begin anew, on all data so far. 0 never does."""
     batch: int = Field(32, ge=1, le=65536)
     """Windows in an update."""
     window: int = Field(16, ge=1, le=4096)

@@ -1,4 +1,4 @@
-"""Muscle memory: M's guess of the action that was played, from all stored episodes, so old skills are replayed."""
+"""A behaviour prior: the model's guess of the stored action, from all episodes, so that old skills are replayed."""
 
 from torch import Tensor, nn
 

@@ -1,4 +1,4 @@
-"""V and M as one model, for fitting them together."""
+"""The encoder and the dynamics model as one model, for fitting them together."""
 
 from torch import Tensor, nn
 

@@ -58,7 +58,7 @@ class MixtureDynamicsConfig(DynamicsModelConfig):
     features: Literal["z", "zh", "zhc"] = "zh"
     """What the controller sees: the code, with h, with the LSTM's cell too if there is one."""
     jitter: float = Field(0.15, ge=0, le=10)
-    """Noise on M's input alone, as a share of a typical step. M learns to undo it, so long dreams drift less."""
+    """Noise on the input alone, as a share of a typical step. The model learns to undo it, so dreams drift less."""
     end_dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout before the termination output, which otherwise memorises episodes."""
     foresight_weight: float = Field(0.0, ge=0)

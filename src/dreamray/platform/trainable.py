@@ -88,7 +88,7 @@ def trial_resources(workers: int, threads: int, device: str, gpus: float) -> tun
     capacity.require("GPU", sum(shares), f"a trial with gpus={gpus:g}", "lower gpus, or set device=cpu")
     if not workers:
         return tune.PlacementGroupFactory([{"CPU": cpus, "GPU": sum(shares)}])
-    # The trial's own process works while its actors rest, so the first bundle is empty.
+    # The trial's own process works while its actors rest, so the first agent is empty.
     actors = [{"CPU": 1.0} for _ in range(workers)] + [{"GPU": share} for share in shares]
     return tune.PlacementGroupFactory([{}, *actors])
 

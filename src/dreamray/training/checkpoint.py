@@ -90,7 +90,7 @@ class RunState:
         own = None if job in self._trainers.values() else job
         if own and self._saved_job:
             own.load_state_dict(self._saved_job)
-            self._saved_job = {}
+        self._saved_job = {}
         stage, progress = self._activity, self.progress
         before = progress.counts.get(stage, 0)
 

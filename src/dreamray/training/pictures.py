@@ -1,4 +1,4 @@
-"""Pictures of what V and M have learned, as `[H, W, 3]` of uint8."""
+"""Pictures of what the encoder and the dynamics model have learned, as `[H, W, 3]` of uint8."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ _REAL_COLOUR, _DREAM_COLOUR = (40, 40, 40), (235, 110, 20)
 
 @torch.inference_mode()
 def reconstructions(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
-    """For each image: frames above, and what V makes of them below."""
+    """For each image: frames above, and what the encoder makes of them below."""
     frames = Sampler(_held_out(store)).frames(_COLUMNS, np.random.default_rng(0))
     decoded = agent.codec.decode(agent.codec.encode(frames).mean)
     real = agent.codec.newest(frames)

@@ -29,7 +29,7 @@ class RoundRecord(Settings):
     dream_return: float
     temperature: float
     real_steps: int
-    fitted_shards: int  # those that its V and M have seen
+    fitted_shards: int  # those that its world model has seen
 
 
 class Result(Score):
@@ -67,7 +67,7 @@ class Progress(BaseModel):
     learned_steps: int = 0  # agent steps in the store at the last finished cycle
     measured_frames: int = 1
     shards: int = 0
-    fitted_shards: int = 0  # those that M has seen, since checks add more while C trains
+    fitted_shards: int = 0  # those that the dynamics model has seen, since checks add more while the controller trains
     metrics_bytes: int = 0
     real_steps: int = 0
     dream_steps: int = 0

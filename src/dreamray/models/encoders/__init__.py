@@ -1,1 +1,1 @@
-"""V: observations to codes and back."""
+"""The encoder: observations to codes and back."""

@@ -1,4 +1,4 @@
-"""V for a whole observation: one codec a key, their codes side by side."""
+"""The encoder for a whole observation: one codec a key, their codes side by side."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""V with further losses on labelled frames. Their heads are for training only, so no agent file holds them."""
+"""The encoder with further losses on labelled frames. Their heads serve only training, so no agent file has them."""
 
 import torch
 from torch import Tensor, nn

@@ -13,7 +13,7 @@ _FLOAT32_ROUNDING, _FLOAT64_ROUNDING = 2.0**-22, 1e-12
 
 
 class ChoiceCodec(nn.Module):
-    """One-hot choices are their own code, and M draws them as choices."""
+    """One-hot choices are their own code, and the dynamics model draws them as choices."""
 
     def __init__(self, choices: tuple[int, ...]) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""Measuring V, M and C of a trained bundle, for the report."""
+"""Measuring the encoder, the dynamics model and the controller of a trained agent, for the report."""

@@ -1,4 +1,4 @@
-"""The baselines that show whether M's memory is what C lives on."""
+"""The baselines that show whether the dynamics model's memory is what the controller lives on."""
 
 from torch import Tensor
 
@@ -45,12 +45,12 @@ class Onlooking(DynamicsModel):
 
 
 def baselines(agent: Agent) -> dict[str, DynamicsModel]:
-    """What a controller sees, by name. All dream in the trained M."""
+    """What a controller sees, by name. All dream in the trained dynamics model."""
     with seeded(0):
         untrained = Agent(agent.config).dynamics
     trained = agent.dynamics
     return {
-        "V and M": trained,
-        "V only": Onlooking(trained, None),
-        "V and an untrained M": Onlooking(trained, untrained),
+        "The encoder and the dynamics model": trained,
+        "The encoder only": Onlooking(trained, None),
+        "An untrained dynamics model": Onlooking(trained, untrained),
     }

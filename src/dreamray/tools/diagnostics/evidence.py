@@ -1,4 +1,4 @@
-"""The episodes that a bundle is examined on: a bounded sample of those it was fitted on, and of those it never saw."""
+"""The episodes that an agent is examined on: a bounded sample of those it was fitted on, and of those it never saw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _MOST_EPISODE_STEPS = 1000
 
 @dataclass(frozen=True)
 class Sample:
-    """The same episodes as V sees them, and as its codes."""
+    """The same episodes as the encoder sees them, and as its codes."""
 
     frames: EpisodeStore
     codes: Replay

@@ -1,4 +1,4 @@
-"""How well M predicts held-out episodes."""
+"""How well the dynamics model predicts held-out episodes."""
 
 from dataclasses import dataclass
 

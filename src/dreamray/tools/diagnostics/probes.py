@@ -1,4 +1,4 @@
-"""What can be read linearly from z, and from z with M's memory."""
+"""What can be read linearly from z, and from z with the dynamics model's memory."""
 
 from dataclasses import dataclass
 

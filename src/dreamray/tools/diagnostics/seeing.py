@@ -1,4 +1,4 @@
-"""What V keeps of held-out frames."""
+"""What the encoder keeps of held-out frames."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class Seeing:
 
 
 def examine_seeing(agent: Agent, evidence: Evidence) -> tuple[Seeing | None, dict[str, tuple[Tensor, Tensor]]]:
-    """None if V learns nothing. With, for each image key, typical frames and then the worst, and their decodings."""
+    """None if the encoder learns nothing. Also each image's typical and worst frames, and their decodings."""
     codec, sampler = agent.codec, Sampler(evidence.held_out.frames.episodes)
     if not codec.learned_size:
         return None, {}

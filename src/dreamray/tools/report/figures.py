@@ -53,7 +53,7 @@ class Returns:
 
 @dataclass(frozen=True)
 class Fitting:
-    """M's errors one step ahead, as shares of that of answering that nothing changes."""
+    """The dynamics model's errors one step ahead, as shares of that of answering that nothing changes."""
 
     steps: int
     episodes: int
@@ -103,7 +103,9 @@ class Examination:
         self.progress, tensors = folder.read_checkpoint()
         progress = self.progress
         if progress.stages_done <= STAGES.index("dynamics"):
-            raise InputError(f"the run in {folder.path} has no fitted M yet; try again after round 1's dynamics stage")
+            raise InputError(
+                f"the run in {folder.path} has no fitted dynamics model yet; try again after round 1's dynamics stage"
+            )
         self._kept = progress.rounds[progress.best_round - 1] if progress.rounds else None
         self.agent = Agent.load(folder.agent) if self._kept else Agent.restore(progress.agent_spec, tensors)
         self.agent.dynamics.precision = "fp32"
@@ -181,7 +183,7 @@ class Examination:
 
 
 def _checks(folder: RunFolder, progress: Progress) -> list[dict[str, float]]:
-    """The guard's, from the part of the metrics that the checkpoint covers."""
+    """The validation's, from the part of the metrics that the checkpoint covers."""
     lines = folder.metrics.read_bytes()[: progress.metrics_bytes].splitlines() if folder.metrics.exists() else []
     rows = (json.loads(line) for line in lines if b'"real_return"' in line)
     keys = "round", "real_return", "dream_return"

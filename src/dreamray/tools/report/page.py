@@ -48,15 +48,17 @@ def run_page(examined: Examined, verdict: Verdict) -> bytes:
 
 
 def _seeing(examined: Examined) -> Section:
-    title, seeing = "V: what it sees", examined.figures.codec
+    title, seeing = "The encoder: what it sees", examined.figures.codec
     if seeing is None:
-        return Section("codec", title, "Observations are only standardised, so V loses nothing.")
+        return Section("codec", title, "Observations are only standardised, so the encoder loses nothing.")
     panels = []
     for key, pair in itertools.islice(examined.reconstructions.items(), _MOST_KEYS):
         halves = zip(*(frames.chunk(2) for frames in pair), strict=True)
         for name, (real, made) in zip(("Typical frames", "The worst frames"), halves, strict=True):
             image = _film(real.numpy(), made.numpy())
-            panels.append(Panel(f"{name} of {key}", "Real above, and V's version below.", image, is_film=True))
+            panels.append(
+                Panel(f"{name} of {key}", "Real above, and the encoder's version below.", image, is_film=True)
+            )
     spreads = {"": (range(1, seeing.dimensions + 1), seeing.spreads, OTHER)}
     caption = "A dimension that hardly varies is unused."
     panels.append(Panel("Dimensions of z", caption, charts.lines(spreads, "dimension", "spread", {"_": 0})))
@@ -65,7 +67,13 @@ def _seeing(examined: Examined) -> Section:
         "small motion kept": "none seen" if seeing.motion_lost is None else _kept(seeing.motion_lost),
         "dimensions in use": f"{seeing.dimensions_in_use} of {seeing.dimensions}",
     }
-    return Section("codec", title, "Whatever V drops, neither M nor C can know.", facts, panels)
+    return Section(
+        "codec",
+        title,
+        "Whatever the encoder drops, neither the dynamics model nor the controller can know.",
+        facts,
+        panels,
+    )
 
 
 def _forecasting(examined: Examined) -> Section:
@@ -76,7 +84,7 @@ def _forecasting(examined: Examined) -> Section:
         "other actions": (steps, found.errors_with_other_actions, OTHER),
     }
     image = charts.lines(errors, "steps ahead", "relative error", {"nothing changes": 1, "_": 0})
-    panels.append(Panel("Forecast error", "If the two lines meet, actions do not matter to M.", image))
+    panels.append(Panel("Forecast error", "If the two lines meet, actions do not matter to the dynamics model.", image))
     calibrations = [
         ("Spread", "Below the line, dreams are surer than they should be.", found.coverage, "share inside"),
         ("Reward", "Steps in bins of predicted reward.", found.reward_explained is not None and found.reward, "reward"),
@@ -112,11 +120,11 @@ def _forecasting(examined: Examined) -> Section:
     if found.ending_auc is not None:
         facts["endings told apart (AUC)"] = f"{found.ending_auc:.2f}"
     lead = f"Fitted on {fitting.steps:,} steps. An error of 1 is that of answering that nothing changes."
-    return Section("dynamics", "M: what it expects", lead, facts, panels)
+    return Section("dynamics", "The dynamics model: what it expects", lead, facts, panels)
 
 
 def _control(figures: Figures) -> Section:
-    title, returns = "C: what it does", figures.returns
+    title, returns = "The controller: what it does", figures.returns
     if not figures.has_controller:
         return Section("controller", title, "No round has finished yet.")
     points: list[tuple[float, float | None, float]] = []
@@ -132,12 +140,12 @@ def _control(figures: Figures) -> Section:
     panels = [
         Panel(
             "Dream against real",
-            "A dream far above the real line is being exploited. Points within a round are the guard's checks.",
+            "A dream far above the real line is being exploited. Points within a round are validation checks.",
             charts.lines(series, "round", "return", _marks(figures)),
         ),
         Panel(
             "Straying from the data",
-            "Outside the data, M is guessing.",
+            "Outside the data, the dynamics model is guessing.",
             charts.lines(outside, "step of a dream", "share of dreams outside", {"the data itself": 0.02}),
         ),
     ]
@@ -149,7 +157,7 @@ def _control(figures: Figures) -> Section:
     facts = {
         "temperature": f"{figures.temperature:g}",
         "in the report's dream": _number(returns.same_dream.return_mean),
-        "a C trained for seconds": _number(returns.new_controller_dream.return_mean),
+        "a controller trained for seconds": _number(returns.new_controller_dream.return_mean),
     }
     return Section("controller", title, "A controller is only as good as its dream is true.", facts, panels)
 

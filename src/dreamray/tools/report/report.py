@@ -79,7 +79,9 @@ def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
 def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
     config, scores = examination.progress.config, {}
     if config.dynamics.habit_weight:
-        raise InputError("--ablate cannot compare fairly, since only the trained M has a habit; leave it out")
+        raise InputError(
+            "--ablate cannot compare fairly, since only the trained dynamics model has a habit; leave it out"
+        )
     if config.env.rig:
         raise InputError("--ablate plays hundreds of real episodes, and this run's env is a rig; leave it out")
     own = config.controller if isinstance(config.controller, PpoConfig) else PpoConfig(kind="ppo")

@@ -52,7 +52,9 @@ def judge(figures: Figures, config: RunConfig) -> Verdict:
         is_mixed = strong[0].strength < 1.3 and any(sign.stage != strong[0].stage for sign in others)
         return Verdict(strong[0].stage, agent, strong[0].finding, strong[0].advice, is_mixed, others)
     if figures.has_controller and (_has_real_target(returns) or _is_like_random(returns)):
-        finding = "V and M show no fault, and the dream does not flatter, so C has most likely not found a better way."
+        finding = (
+            "The world model shows no fault and does not flatter, so the controller has most likely not found a way."
+        )
         return Verdict("controller", agent, finding, _more_control(config), True, signs)
     advice = f"More rounds may still help: rounds={2 * config.rounds} extends this run."
     return Verdict("none", agent, "No stage shows a fault.", advice, bool(signs), signs)
@@ -66,7 +68,12 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
         else f"Collect more, in a new run: collect.steps={max(5000, 3 * config.collect.steps)}."
     )
     signs = [
-        Sign("data", _LEAST_STEPS / fitting.steps, f"V and M were fitted on only {fitting.steps:,} steps.", more_data)
+        Sign(
+            "data",
+            _LEAST_STEPS / fitting.steps,
+            f"The world model was fitted on only {fitting.steps:,} steps.",
+            more_data,
+        )
     ]
     if not fitting.has_reward_signal and not figures.follows_goals:
         advice = more_data if config.is_offline else f"Let curiosity look for longer: rounds={2 * config.rounds}."
@@ -79,8 +86,8 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
             Sign(
                 "codec",
                 seeing.lost / _MOST_LOST["vectors" if seeing.of_vectors else "images"] * _decoder_speaks_for_z(config),
-                f"V loses {min(1, seeing.lost):.0%} of what varies between observations.",
-                f"Give V {f'room: {size}' if seeing.dimensions_in_use == seeing.dimensions else f'time: {longer}'}.",
+                f"The encoder loses {min(1, seeing.lost):.0%} of what varies between observations.",
+                f"Give it {f'room: {size}' if seeing.dimensions_in_use == seeing.dimensions else f'time: {longer}'}.",
             )
         )
     # An error that is tiny already may halve and mean nothing.
@@ -91,22 +98,22 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
         Sign(
             "dynamics",
             gain / _MOST_GAIN_FROM_UPDATES,
-            f"M has not finished learning: a few more updates cut its error on held-out episodes by {gain:.0%}.",
-            f"Fit M for longer: dynamics.later_updates={3 * dynamics.later_updates}."
+            f"The dynamics model has not finished learning: a few more updates cut its held-out error by {gain:.0%}.",
+            f"Fit the dynamics model for longer: dynamics.later_updates={3 * dynamics.later_updates}."
             if config.collect.every
-            else f"Fit M for longer: dynamics.updates={max(1500, 3 * dynamics.updates)}.",
+            else f"Fit the dynamics model for longer: dynamics.updates={max(1500, 3 * dynamics.updates)}.",
         ),
         Sign(
             "dynamics",
             _LEAST_ACTION_GAIN / max(fitting.action_gain, _LEAST_ACTION_GAIN / 10),
-            "Actions hardly matter to M: it forecasts as well with the wrong ones.",
+            "Actions hardly matter to the dynamics model: it forecasts as well with the wrong ones.",
             "Check that each stored action is the one that was played after its observation. If it is, make actions "
             f"count for more: env.action_repeat={2 * config.env.action_repeat}.",
         ),
         Sign(
             "data",
             overfitting / _MOST_OVERFITTING,
-            f"M has memorised its episodes: its error on others like them is {overfitting:.1f} times as large.",
+            f"The model has memorised its episodes: its error on others like them is {overfitting:.1f} times as large.",
             more_data,
         ),
         Sign(
@@ -121,8 +128,9 @@ def _signs(figures: Figures, config: RunConfig) -> list[Sign]:
     elsewhere = Sign(
         "data",
         fitting.held_out / max(1.0, 4 * (fitting.set_aside or fitting.fitted)),
-        "The agent goes where M has no data, and there M forecasts worse than answering that nothing changes.",
-        f"Let M see where C goes: rounds={2 * config.rounds} extends this run.",
+        "The agent goes where there is no data, and the model forecasts worse there than "
+        "answering that nothing changes.",
+        f"Let the dynamics model see where the controller goes: rounds={2 * config.rounds} extends this run.",
     )
     return [*signs, *_signs_of_control(figures, config, _span(returns)), elsewhere]
 
@@ -132,9 +140,10 @@ def _signs_of_control(figures: Figures, config: RunConfig, span: float) -> list[
     if returns.real and not figures.follows_goals:  # a planner does not follow the dream's reward
         flattery = returns.dream - returns.real.return_mean - math.hypot(*_errors(returns.real, returns.same_dream))
         found = (
-            f"C exploits the dream: it scores {returns.dream:,.4g} there, and {returns.real.return_mean:,.4g} outside."
+            f"The controller exploits the dream: it scores {returns.dream:,.4g} there, "
+            f"and {returns.real.return_mean:,.4g} outside."
         )
-        advice = f"Let M see where C goes: rounds={2 * config.rounds} extends this run."
+        advice = f"Let the dynamics model see where the controller goes: rounds={2 * config.rounds} extends this run."
         if returns.warm_dream:
             found += f" At a temperature of 1, the dream gives it {returns.warm_dream.return_mean:,.4g}."
             advice = "Dream hotter, in a new run: dream.temperature=auto."
@@ -142,8 +151,8 @@ def _signs_of_control(figures: Figures, config: RunConfig, span: float) -> list[
     new, same = returns.new_controller_dream, returns.same_dream
     gain = new.return_mean - same.return_mean - math.hypot(*_errors(new, same))
     found = (
-        f"C is undertrained: in the same dream it scores {same.return_mean:,.4g}, and one trained for a few seconds "
-        f"{new.return_mean:,.4g}."
+        f"The controller is undertrained: in the same dream it scores {same.return_mean:,.4g}, and one trained "
+        f"for a few seconds {new.return_mean:,.4g}."
     )
     strength = gain / span / _MOST_GAIN_FROM_NEW_CONTROLLER * (not figures.follows_goals)
     return [Sign("controller", strength, found, _more_control(config)), *signs]
@@ -162,7 +171,7 @@ def _more_control(config: RunConfig) -> str:
 def _describe(figures: Figures) -> str:
     returns = figures.returns
     if not figures.has_controller:
-        return "The run has no agent yet, so only V and M are judged."
+        return "The run has no agent yet, so only the encoder and the dynamics model are judged."
     if returns.real is None:
         return f"The agent scores {returns.dream:,.4g} in its dream. No real episode has checked that."
     marks = {"random play scores": returns.random, "the target is": returns.target}
