@@ -1,5 +1,4 @@
 import errno
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -236,10 +235,9 @@ def test_options_that_are_switched_on_or_harmless_are_taken():
 
 
 @pytest.mark.parametrize("algorithm", SMALL)
-@pytest.mark.parametrize("table", ["{}", "{}_in_the_real_arena"])
+@pytest.mark.parametrize("table", ["{}", "{} in the real arena"])
 def test_our_own_defaults_reach_rllib(algorithm, table):
-    defaults = tomllib.loads(Path(checkpoint.__file__).with_name("defaults.toml").read_text())
-    options = defaults[table.format(algorithm)]["controller"]["options"]
+    options = RllibConfig.DEFAULTS[table.format(algorithm)]["controller"]["options"]
     config = algorithm_config(RllibConfig(algorithm=algorithm, options=options))
     for key, value in options.items():
         assert value.items() <= config[key].items() if isinstance(value, dict) else value == config[key]

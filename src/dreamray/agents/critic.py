@@ -12,10 +12,12 @@ from dreamray.models.perceptron import Perceptron, Standardiser
 _MOMENT_DECAY = 0.95
 # The share of the way from the networks' mean to the lower of them.
 _CAUTION = 0.3
+# The change itself is a weak input, so that values are learned from the state that it leads to.
+_FORECAST_GAIN = 0.3
 
 
 class Critic(nn.Module):
-    """They also see the dynamics model's forecast, so that the model's slopes show which way an action should move."""
+    """They see the state that the model expects next, so that its slopes show which way an action should move."""
 
     moments: Tensor
     units: Tensor
@@ -41,7 +43,8 @@ class Critic(nn.Module):
         return mean.lerp(torch.minimum(first, second), _CAUTION) if dynamics.can_terminate else mean
 
     def inputs(self, dynamics: DynamicsModel, state: State, action: Tensor, forecast: Tensor) -> Tensor:
-        return torch.cat([self.standardise(dynamics.features(state)), action, forecast], dim=1)
+        features = self.standardise(dynamics.expected_features(state, forecast))
+        return torch.cat([features, action, _FORECAST_GAIN * forecast], dim=1)
 
     def in_env_units(self, values: Tensor) -> Tensor:
         return values * self.units[1] + self.units[0]

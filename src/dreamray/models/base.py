@@ -141,6 +141,10 @@ class DynamicsModel(nn.Module):
         """What the action is expected to change, in numbers of about unit size. Gradients reach the action."""
         return action[:, :0]
 
+    def expected_features(self, state: State, forecast: Tensor) -> Tensor:
+        """The features that a forecast leads to. With no forecast, they are the present ones."""
+        return self.features(state)
+
     def imagine_beside(
         self, state: State, action: Tensor, forecast: Tensor, real: RealStep, temperature: float
     ) -> Step:

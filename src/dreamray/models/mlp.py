@@ -75,6 +75,9 @@ class Mlp(DynamicsModel):
     def forecast(self, state: State, action: Tensor) -> Tensor:
         return self.change(self._inputs(state["z"], action), frozen=True)[:, : self.layout.size]
 
+    def expected_features(self, state: State, forecast: Tensor) -> Tensor:
+        return torch.addcmul(state["z"], forecast, self.change_scale)
+
     def imagine(
         self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
     ) -> Step:

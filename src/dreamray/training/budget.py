@@ -99,7 +99,7 @@ class Budget:
         if wanted is None:
             before = progress.rounds[-1].real_steps if progress.rounds else 0
             wanted = cap or min(max(before // 2, _LEAST_ROUND_STEPS), MOST_ROUND_STEPS)
-        room = self._room_to_collect
+        room = self.left if cap is None else self._room_to_collect
         return max(0, min(wanted - progress.round_steps, wanted if room is None else room))
 
     @property

@@ -114,12 +114,8 @@ class CoTraining:
             self._pools.start()
             state.begin(name := STAGES[progress.stage])
             # A rig must not be driven again by the very actions that ended in its failure.
-            labels = [
-                name,
-                *filter(None, [progress.recovered_steps]),
-                *[progress.round_cycles] * bool(progress.round_cycles),
-            ]
-            work[progress.stage](derive_seed(self._config.seed, self._round, *labels))
+            counts = filter(None, [progress.recovered_steps, progress.round_cycles])
+            work[progress.stage](derive_seed(self._config.seed, self._round, name, *counts))
             goes_on = name == "controller" and self._config.collect.every and self._budget.to_collect
             progress.stage, progress.recovered_steps = 0 if goes_on else (progress.stage + 1) % len(STAGES), 0
             if state.is_due or name == "select" or not self._config.collect.every:

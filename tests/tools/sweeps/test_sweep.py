@@ -110,7 +110,14 @@ def test_shared_stages_are_computed_once_even_without_a_disk(tmp_path, one_ray, 
     bucket = fs.SubTreeFileSystem(str(tmp_path / "bucket"), fs.LocalFileSystem())
     monkeypatch.setattr(Storage, "at", lambda place: Storage(bucket, "sweep"))
     grid, tally = "[grid]\ndynamics.hidden = [4, 8]\ndream.temperature = [0.5, 2]", tmp_path / "tally"
-    sweep(tmp_path, grid, f"env.kwargs.tally={tally}", source=toy("Counting"), out="s3://bucket/sweep")
+    sweep(
+        tmp_path,
+        grid,
+        "dynamics.kind=mdn_rnn",
+        f"env.kwargs.tally={tally}",
+        source=toy("Counting"),
+        out="s3://bucket/sweep",
+    )
     results = [record["result"] for record in records(tmp_path / "bucket" / "sweep")]
     collected_first = results[0]["rounds"][0]["real_steps"] - 4 * 6
     assert len(tally.read_text()) == sum(result["real_steps"] + 4 * 6 for result in results) - 3 * collected_first
@@ -163,7 +170,7 @@ def test_a_sweep_of_format_1_is_reported_and_goes_on(tmp_path, one_ray):
     shutil.copytree(TOYS.with_name("fixtures") / "format-1" / "sweep", tmp_path / "out")
     before = records(tmp_path / "out")
     assert "dream.temperature" in dreamray.report(tmp_path / "out").verdict
-    grid = "[grid]\ndream.temperature = [0.5, 1.0]"
+    grid = "settings.dynamics.head = 8\n[grid]\ndream.temperature = [0.5, 1.0]"
     sweep(tmp_path, grid, *BARELY, "rounds=2", source="pendulum")
     assert [record["rounds"][:-1] for record in records(tmp_path / "out")] == [record["rounds"] for record in before]
     with pytest.raises(dreamray.InputError, match=r"dynamics\.batch as 8, not 9"):
