@@ -37,8 +37,7 @@ TINY = [
         "collect.steps=200",
         "collect.later_steps=100",
     ),
-    *("env.image_size=[16,16]", "env.batch=3", "env.max_steps=40"),
-    *("codec.updates=60", "codec.later_updates=10", "codec.channels=4", "codec.code_size=4", "codec.batch=8"),
+    *("env.batch=3", "env.max_steps=40"),
     *(f"dynamics.{kind}.{key}=8" for kind in ("mdn_rnn", "world_machine", "e2c") for key in ("hidden", "head")),
     *("dynamics.batch=8", "dynamics.window=6"),
     *("dynamics.updates=60", "dynamics.later_updates=60"),
@@ -50,6 +49,10 @@ TINY = [
     *("controller.ppo.rows=16", "controller.ppo.horizon=4", "controller.ppo.layers=[16]"),
     *("controller.ppo.learners=2", "controller.ppo.minibatches=1"),
     *("evaluation.selection_episodes=4", "evaluation.episodes=4", "evaluation.checks=0"),
+]
+TINY_ENCODER = [
+    *("env.image_size=[16,16]", "codec.channels=4"),
+    *("codec.updates=60", "codec.later_updates=10", "codec.code_size=4", "codec.batch=8"),
 ]
 # The default model and controller, which are updated several times in a round.
 FREQUENT = ["dynamics.kind=mlp", "dynamics.later_updates=4", "collect.every=30"]
@@ -68,7 +71,7 @@ BEACON = [
 ]
 SWITCHBOARD = ["rounds=1", "dynamics.updates=150", "dynamics.head=32", "dynamics.learning_rate=0.02"]
 # Only to see that it runs.
-BARELY = ["rounds=1", "collect.steps=30", "dynamics.updates=2", "codec.updates=2", "evaluation.episodes=2"]
+BARELY = ["rounds=1", "collect.steps=30", "dynamics.updates=2", "evaluation.episodes=2"]
 BARELY += ["controller.ppo.iterations=1", "controller.cma.generations=1", "evaluation.selection_episodes=2"]
 
 
@@ -124,7 +127,21 @@ def train_tiny(source, out, *overrides, **settings):
     """An env gets the MDN-RNN, which takes every space, unless another model is named."""
     if not (isinstance(source, str) and source in presets()) and "kind" not in settings.get("dynamics", {}):
         overrides = ("dynamics.kind=mdn_rnn", *overrides)
-    return dreamray.train(source, *TINY, *overrides, out=out, quiet=True, **settings)
+    return fitting(dreamray.train, source, *overrides, out=out, quiet=True, **settings)
+
+
+def fitting(command, source, *words, **settings):
+    """Calls `train` or `check` with tiny settings, but for those that this run refuses as having no effect."""
+    shared = [*TINY, *TINY_ENCODER, *(word for word in words if word in BARELY)]
+    words = [*TINY, *TINY_ENCODER, *words]
+    while True:
+        try:
+            return command(source, *words, **settings)
+        except dreamray.InputError as error:
+            idle = str(error).partition(" would do nothing")[0].split(", ")
+            if not (dropped := [word for word in words if word in shared and word.partition("=")[0] in idle]):
+                raise
+            words = [word for word in words if word not in dropped]
 
 
 def agent_bytes(run):

@@ -18,7 +18,7 @@ from dreamray.core.spaces import BoxSpec, DiscreteSpec
 from dreamray.training import checkpoint
 from dreamray.training.folder import RunFolder
 
-from helpers import BEACON, TINY, agent_bytes, random_agent, toy, train_tiny, vector_spec
+from helpers import BEACON, TINY, TINY_ENCODER, agent_bytes, random_agent, toy, train_tiny, vector_spec
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
 
@@ -133,7 +133,7 @@ def test_a_run_stopped_in_a_fit_resumes_and_plays_with_no_gpu(tmp_path, monkeypa
     script = f"""
 import dreamray, torch
 assert not torch.cuda.is_available()
-run = dreamray.train({toy("Beacon")!r}, *{TINY + BEACON}, out={str(tmp_path)!r})
+run = dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER + BEACON}, out={str(tmp_path)!r})
 assert dreamray.evaluate(run, 20).return_mean > 9.5
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
@@ -142,7 +142,7 @@ assert dreamray.evaluate(run, 20).return_mean > 9.5
 def test_the_cpu_device_leaves_the_gpu_untouched(tmp_path):
     script = f"""
 import dreamray, torch
-dreamray.train({toy("Beacon")!r}, *{TINY}, out={str(tmp_path)!r}, device="cpu")
+dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER}, out={str(tmp_path)!r}, device="cpu")
 assert not torch.cuda.is_initialized()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,7 +11,7 @@ from dreamray.config.run import RunConfig
 from dreamray.config.sources import presets, read_settings
 from dreamray.tools.sweeps.plan import read_plan
 
-from helpers import TINY
+from helpers import TINY, fitting
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,7 +28,7 @@ def test_the_configuration_page_is_current():
 def test_python_examples_run(page, tmp_path, monkeypatch):
     train = dreamray.train
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dreamray, "train", lambda source, *words, **named: train(source, *words, *TINY, **named))
+    monkeypatch.setattr(dreamray, "train", lambda source, *words, **named: fitting(train, source, *words, **named))
     monkeypatch.syspath_prepend(tmp_path)
     for name, code in re.findall(r"```py\n# (\w+\.py)\n(.*?)```", page.read_text(), re.DOTALL):
         (tmp_path / name).write_text(code)

@@ -7,8 +7,8 @@ import torch
 
 import dreamray
 from dreamray.agents.agent import Agent
+from dreamray.core.episode import Batch
 from dreamray.core.spaces import BoxSpec
-from dreamray.models.base import RealStep
 from dreamray.training.folder import RunFolder
 
 from helpers import BARELY, FREQUENT, SWITCHBOARD, random_agent, toy, train_tiny, vector_spec
@@ -65,11 +65,11 @@ def test_a_dream_that_takes_the_real_action_is_the_real_step():
     dynamics = random_agent(vector_spec(3, BOX), dynamics={"kind": "mlp"}).dynamics
     dynamics.can_terminate.zero_()
     z, following, action, reward = torch.randn(9, 3) / 2, torch.randn(9, 3) / 2, torch.rand(9, 2), torch.rand(9) - 0.5
-    real = RealStep(
-        {"z": z}, action, following, reward, torch.ones(9, dtype=torch.bool), torch.zeros(9, dtype=torch.bool)
-    )
+    yes = torch.ones(9, 1, dtype=torch.bool)
+    real = Batch({"mean": torch.stack([z, following], 1)}, action[:, None], reward[:, None], ~yes, yes, yes, None)
+    error = dynamics.errors(real)[:, 0]
     same, other = (
-        dynamics.imagine_beside({"z": z}, a, dynamics.forecast({"z": z}, a), real, 1.0) for a in (action, -action)
+        dynamics.imagine_beside({"z": z}, a, dynamics.forecast({"z": z}, a), error, 1.0) for a in (action, -action)
     )
     torch.testing.assert_close((same.state["z"], same.reward), (following, reward))
     assert not torch.allclose(other.state["z"], following, atol=1e-3)
@@ -93,7 +93,7 @@ def test_rescaling_the_critic_keeps_its_values():
     critic, state, action, values = agent.controller.critic, {"z": torch.randn(5, 3)}, torch.rand(5, 2), []
     for returns in (torch.randn(99), 100 + 30 * torch.randn(99)):
         critic.rescale(returns, 0.1)
-        values.append(critic.in_env_units(critic(agent.dynamics, state, action)))
+        values.append(critic(agent.dynamics, state, action))
     torch.testing.assert_close(*values, atol=1e-4, rtol=0)
 
 

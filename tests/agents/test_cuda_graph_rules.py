@@ -40,7 +40,7 @@ def test_stepping_in_place_keeps_every_address_and_gives_the_same_returns(kind, 
 @torch.inference_mode()
 def test_a_step_reads_no_value_and_makes_no_tensor_on_the_cpu(kind):
     # Tensors of the meta device have no values, and do not mix with the CPU's.
-    agent = random_agent(dynamics={"kind": kind, "features": "zhc", "stray_ending": 0.1}).to("meta")
+    agent = random_agent(dynamics={"kind": kind, "features": "zhc"}).to("meta")
     agent.first_codes = agent.first_codes.to("meta")
     dream = Dream(agent.dynamics, agent.dynamics.start(agent.first_codes), horizon=9, temperature=1.0)
     rows = rollouts._Rows(

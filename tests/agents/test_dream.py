@@ -61,7 +61,7 @@ def plain_episode(agent, weights, seed, temperature):
         reward, last_reward = (outcome[[0, 2]] * model.reward_scale + model.reward_centre).clamp(*model.reward_range)
         p_end = float(outcome[1].sigmoid())
         total += survival * float((1 - p_end) * reward + p_end * last_reward)
-        survival *= (1 - p_end) * (1 if torch.equal(z, unconfined) else 1 - config.stray_ending)
+        survival *= 1 - p_end
         if survival < MIN_SURVIVAL:
             break
     return total, step + 1
@@ -71,17 +71,14 @@ def plain_episode(agent, weights, seed, temperature):
     seed=st.integers(0, 1000),
     action=st.sampled_from([DiscreteSpec(n=2), DiscreteSpec(n=4), PEDALS]),
     sizes=st.sampled_from([{"head": 0}, {"head": 12}, {"head": 12, "stem": 7}, {"head": 12, "hidden": 0}]),
-    stray_ending=st.sampled_from([0, 0.3]),
     lockstep=st.booleans(),
     joint=st.booleans(),
     features=st.sampled_from(["z", "zh", "zhc"]),
     hidden=st.sampled_from([0, 5]),
     temperature=st.sampled_from([0.3, 1.15]),
 )
-def test_the_batched_dream_equals_the_plain_one(
-    seed, action, sizes, stray_ending, lockstep, joint, features, hidden, temperature
-):
-    dynamics = {"hidden": 10, "joint_mixture": joint, "features": features, "stray_ending": stray_ending} | sizes
+def test_the_batched_dream_equals_the_plain_one(seed, action, sizes, lockstep, joint, features, hidden, temperature):
+    dynamics = {"hidden": 10, "joint_mixture": joint, "features": features} | sizes
     agent = random_agent(vector_spec(3, action), seed, dynamics=dynamics, controller={"hidden": hidden})
     agent.controller.calibrate(torch.randn(9, agent.dynamics.feature_size))
     with torch.no_grad():

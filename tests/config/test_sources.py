@@ -1,6 +1,7 @@
 import gymnasium as gym
 import pytest
 
+import dreamray
 from dreamray import InputError
 from dreamray.config.resolve import resolve
 from dreamray.config.run import RunConfig
@@ -111,6 +112,32 @@ def test_no_key_changes_another_by_surprise():
     assert plain == typed and plain.patience
     with pytest.raises(InputError, match=r"controller\.hidden is for controller\.kind=cma, not actor_critic"):
         resolve({"env": {"id": "Acrobot-v1"}, "controller": {"hidden": 3}})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("codec.channels=8 env.crop=[0,0.5,0,1]", "^codec.channels, env.crop would do nothing, since no observation"),
+        ("codec.updates=9", "no observation is an image; leave it out"),
+        ("finetune.sigma=0.1", "finetune.steps is 0"),
+        ("env.pedals=true", "no action goes from zero upwards"),
+        ("controller.arena=real controller.horizon=5", "trained in the real env"),
+        ("dynamics.kind=e2c dynamics.agreement_weight=1", "dynamics.loss is consistent"),
+        ("dynamics.kind=world_machine dynamics.recall_stride=2", "no recall heads"),
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused(tmp_path, words, message):
+    with pytest.raises(InputError, match=message):
+        dreamray.train("Pendulum-v1", *words.split(), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_idle_key_is_refused_in_a_users_file_and_as_a_sweeps_axis(tmp_path):
+    (tmp_path / "job.toml").write_text("env.id = 'Pendulum-v1'\ncodec.channels = 8")
+    (tmp_path / "sweep.toml").write_text("source = 'Pendulum-v1'\ngrid.codec.channels = [8, 16]")
+    for command, file in [(dreamray.train, "job.toml"), (dreamray.sweep, "sweep.toml")]:
+        with pytest.raises(InputError, match=r"codec\.channels would do nothing"):
+            command(str(tmp_path / file), out=tmp_path / "out")
 
 
 def test_defaults_follow_neither_the_time_limit_nor_the_frame_rate():

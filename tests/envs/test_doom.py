@@ -12,7 +12,7 @@ from dreamray.config.resolve import resolve
 from dreamray.config.sources import read_source
 from dreamray.envs.observations import Observations
 
-from helpers import TINY, is_alive, play, start_cli, train_tiny, wait_until
+from helpers import TINY, TINY_ENCODER, is_alive, play, start_cli, train_tiny, wait_until
 
 pytest.importorskip("vizdoom")
 TAKE_COVER = "vizdoom.gymnasium_wrapper:VizdoomTakeCover-v1"
@@ -54,7 +54,7 @@ def test_take_cover_runs_from_pixels_and_ignores_health(tmp_path):
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_a_stopped_run_leaves_no_engine_and_no_shared_memory(tmp_path, stop, code):
     before = set(Path("/dev/shm").glob("ViZDoom*"))
-    process = start_cli("train", "take-cover", *TINY, "collect.steps=100000", "--out", tmp_path)
+    process = start_cli("train", "take-cover", *TINY, *TINY_ENCODER, "collect.steps=100000", "--out", tmp_path)
     wait_until((tmp_path / "episodes" / "00000001.safetensors").exists)
     children = process.children(recursive=True)
     assert any("vizdoom" in child.name() for child in children)

@@ -17,7 +17,7 @@ from dreamray.platform.session import ray_session
 from dreamray.training import checkpoint
 from dreamray.training.folder import RunFolder
 
-from helpers import BEACON, GUARDED, SWITCHBOARD, TINY, run_ray_example, toy
+from helpers import BEACON, GUARDED, SWITCHBOARD, fitting, run_ray_example, toy
 
 SMALL = {
     "ppo": {"train_batch_size_per_learner": 128, "minibatch_size": 64},
@@ -48,7 +48,7 @@ def train(source, out, algorithm="ppo", *words, **controller):
         "envs": 8,
         "options": SMALL[algorithm],
     } | controller
-    return dreamray.train(source, *TINY, *words, controller=controller, out=out, quiet=True)
+    return fitting(dreamray.train, source, *words, controller=controller, out=out, quiet=True)
 
 
 def test_the_guard_checks_rllibs_policy_while_its_runners_hold_the_cpus(tmp_path):

@@ -11,7 +11,7 @@ from dreamray.envs.functions import named
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.travel import Surroundings
 
-from helpers import BARELY, TINY, registered, toy, train_tiny
+from helpers import BARELY, TINY, fitting, registered, toy, train_tiny
 from toy_envs import Counting
 
 
@@ -67,7 +67,7 @@ def test_it_says_what_each_key_is_and_costs_grow_with_the_run(capfd):
     assert main(["check", "Blackjack-v1", *TINY, "env.keys=0,2", "env.labels=cards"]) == 0
     out = capfd.readouterr().out
     assert "Discrete(32), as 1 choice" in out and "left out" in out and "cards was in no info" in out
-    small, large = (dreamray.check(toy("Beacon"), *TINY, rounds=rounds) for rounds in (1, 100))
+    small, large = (fitting(dreamray.check, toy("Beacon"), rounds=rounds) for rounds in (1, 100))
     assert "as an image of 16x16x3" in str(small)
     assert small.disk_bytes == (200 + 4 * 10) * (16 * 16 * 3 + 12) < large.disk_bytes / 50
 

@@ -14,6 +14,8 @@ from dreamray.envs.actions import Actions
 from helpers import BARELY, TINY, random_rows, toy, train_tiny, write_table
 from toy_envs import Counting
 
+OFFLINE = [word for word in TINY + BARELY if not word.startswith(("collect.", "evaluation.selection"))]
+
 
 def imported(folder, env, episodes, **options):
     return dreamray.import_logs(
@@ -44,8 +46,8 @@ def test_logs_alone_give_an_agent_that_works_in_the_real_env(tmp_path, cartpole_
 
 
 def test_the_commands_call_the_score_a_dreams_and_ask_for_an_env(tmp_path, capfd, cartpole_logs):
-    assert main(["check", str(cartpole_logs.folder), *TINY]) == 0 and "a dream's" in capfd.readouterr().out
-    assert main(["train", str(cartpole_logs.folder), *TINY, *BARELY, "--out", str(tmp_path)]) == 0
+    assert main(["check", str(cartpole_logs.folder), *OFFLINE]) == 0 and "a dream's" in capfd.readouterr().out
+    assert main(["train", str(cartpole_logs.folder), *OFFLINE, "--out", str(tmp_path)]) == 0
     assert capfd.readouterr().out.startswith("dream return")
     assert main(["eval", str(tmp_path)]) == 2 and "--env" in capfd.readouterr().err
     assert main(["eval", str(tmp_path), "--env", "Acrobot-v1"]) == 2 and "spaces" in capfd.readouterr().err
@@ -61,7 +63,7 @@ def test_a_log_that_stops_midway_sets_no_time_limit(tmp_path):
     rows = random_rows(gym.make("CartPole-v1"), 5)[:-9]
     rows[-1][-1] = True
     logs = dreamray.import_logs(write_table(tmp_path / "log.csv", rows), tmp_path / "store")
-    run = dreamray.train(logs, *(word for word in TINY + BARELY if "max_steps" not in word), out=tmp_path / "run")
+    run = dreamray.train(logs, *(word for word in OFFLINE if "max_steps" not in word), out=tmp_path / "run")
     assert Agent.load(run).episode_steps == 1000
 
 

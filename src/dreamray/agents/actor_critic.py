@@ -29,11 +29,18 @@ from dreamray.core.seeds import derive_seed, seeded, uniform_rows
 from dreamray.core.settings import Layers
 from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
-from dreamray.models.base import DynamicsModel, RealStep
+from dreamray.models.base import DynamicsModel
 from dreamray.models.perceptron import Perceptron, activate
 
-# An update of the trainer makes this many batches of experience, fits the critic to them, and then the actor.
-_CRITIC_BATCHES, _ACTOR_BATCHES = 10, 5
+# An update of the trainer improves the actor in so many batches of dreams, and then fits the critic to so many batches.
+_ACTOR_BATCHES, _CRITIC_BATCHES = 5, 10
+# A batch of dreams has this share of `batch` as its rows.
+_DREAM_SHARE = 3 / 8
+_REAL_RETURN_STEPS = 3
+_TRACE_DECAY = 0.9
+# As a multiple of the mean over a batch. A few dreams with contacts would otherwise decide each step.
+_STEEPEST_SLOPE = 2.0
+_MOST_NOISE_CORRELATION = 0.9
 _WARM_UP_BATCHES = 20
 _TARGET_RATE = 0.4
 _RECENT_SHARE = 0.25
@@ -41,7 +48,7 @@ _CALIBRATION_STATES = 32_768
 # For each number of an action. An actor that is sure of itself early keeps the first gait that works.
 _FIRST_ENTROPY, _LAST_ENTROPY = 0.4, -1.0
 # As a share of the most that a choice can have.
-_CHOICE_ENTROPY = 0.4
+_FIRST_CHOICE_ENTROPY, _LAST_CHOICE_ENTROPY = 0.4, 0.1
 _FIRST_ENTROPY_WEIGHT, _ENTROPY_RATE = 0.02, 0.02
 
 
@@ -52,7 +59,7 @@ class ActorCriticConfig(ControllerConfig):
         "always": {"collect": {"random_share": 0.0}},
         "numbers": {"collect": {"every": 200}},
         # Held actions would start it on slow gaits, which it does not leave again.
-        "frequent updates": {"collect": {"stickiness": 0.0}, "controller": {"updates": 800, "later_updates": 56}},
+        "frequent updates": {"collect": {"stickiness": 0.0}, "controller": {"updates": 800, "later_updates": 48}},
     }
     WHY_NOT_REAL: ClassVar = "it learns from real steps and dreams at once"
 
@@ -63,10 +70,10 @@ class ActorCriticConfig(ControllerConfig):
     later_updates: int = Field(2000, ge=1)
     """The same in each later round, or for each `collect.every` steps."""
     batch: int = Field(256, ge=2, le=65536)
-    """Steps in an update, of which half are real and half are dreamed."""
-    horizon: int = Field(3, ge=1, le=100)
-    """Agent steps in a dream, and in the return of a real step."""
-    learning_rate: float = Field(1.5e-3, gt=0)
+    """Steps in an update of the critic, half of them real. One of the actor has three eighths as many dreams."""
+    horizon: int = Field(5, ge=2, le=100)
+    """Agent steps in a dream."""
+    learning_rate: float = Field(3e-3, gt=0)
     """Peak rate of the actor and the critic."""
     discount: float = Field(0.99, ge=0, lt=1)
     """Of rewards, for each agent step."""
@@ -115,17 +122,22 @@ class ActorCritic(NetworkController):
 
 
 class _Noisy(Population):
+    """Each episode's noise has a correlation of its own from step to step, so both quick and long moves get tried."""
+
     _controller: ActorCritic
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         # Random play has the keys from zero up.
-        noise = torch.special.ndtri(uniform_rows(~state["rng_key"], self._controller.layout.size))
+        uniform = uniform_rows(~state["rng_key"], self._controller.layout.size + 1)
+        noise = torch.special.ndtri(uniform[:, 1:])
+        correlation = memory.get("correlation", _MOST_NOISE_CORRELATION * uniform[:, :1])
+        if "noise" in memory:
+            noise = correlation * memory["noise"] + (1 - correlation.square()).sqrt() * noise
         outputs = self._controller.perturbed(self.outputs(state, memory), noise)
-        return self._controller.to_action(outputs), memory
+        return self._controller.to_action(outputs), memory | {"noise": noise, "correlation": correlation}
 
 
 class _Experience(NamedTuple):
-    states: State
     inputs: Tensor  # of the critic
     returns: Tensor
     weights: Tensor  # the chance of having got there
@@ -164,13 +176,15 @@ class ActorCriticTrainer(Trainer):
         # The rate falls within each cycle, so that the actor has settled when it next plays.
         rate = config.learning_rate * self._cycle.rate * (0.6 + 0.4 * math.cos(math.pi * self.done / self.total))
         with seeded(seed), torch.no_grad():
-            rng, count = np.random.default_rng(seed), _CRITIC_BATCHES * config.batch // 2
-            experience = _joined([self._real(count, rng), *self._dreamed(math.ceil(count / config.horizon), rng)])
-            with torch.enable_grad():
-                metrics = self._fit_critic(experience, rate) | self._fit_actor(experience, rate)
+            rng, count = np.random.default_rng(seed), _CRITIC_BATCHES * config.batch
+            dreamed, entropy = self._fit_actor(rng, rate)
+            real = self._real(count // 2, rng)
+            rows = torch.randperm(len(dreamed.returns))[: count - len(real.returns)]
+            loss = self._fit_critic(_joined([real, _Experience(*(part[rows] for part in dreamed))]), rate)
             self._deploy()
-        self.done, self.steps = self.done + _CRITIC_BATCHES, self.steps + count
-        return {"value": float(self._critic.units[0])} | metrics
+        self.done += _CRITIC_BATCHES
+        self.steps += len(dreamed.returns)
+        return {"value": float(self._critic.units[0]), "critic": loss, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Tensor]:
         scalars = torch.tensor([self._batches, self._log_entropy_weight], dtype=torch.float64)
@@ -187,42 +201,79 @@ class ActorCriticTrainer(Trainer):
         for name, optimiser in self._optimisers.items():
             optimiser.load(under_prefix(f"{name}_optimiser", saved))
 
-    def _stretches(self, count: int, rng: np.random.Generator) -> tuple[list[State], Batch]:
-        """Real windows, and the model's state at each of their observations."""
-        replay, dynamics = self._cycle.replay, self._dynamics
-        positions = replay.positions(count, rng, recent_share=_RECENT_SHARE)
-        batch, states = replay.windows(positions, self._config.horizon), [replayed_states(dynamics, replay, positions)]
-        for action, code in zip(batch.action.unbind(1), batch.obs["mean"][:, 1:].unbind(1), strict=True):
-            states.append(dynamics.observe(copied(states[-1]), action, code))
-        return states, batch
+    def _stretches(self, count: int, steps: int, rng: np.random.Generator) -> tuple[State, Batch]:
+        """Real windows, and the model's state at the start of each."""
+        replay = self._cycle.replay
+        positions = rng.permutation(replay.positions(count, rng, recent_share=_RECENT_SHARE))
+        return replayed_states(self._dynamics, replay, positions), replay.windows(positions, steps)
 
     def _real(self, count: int, rng: np.random.Generator) -> _Experience:
-        states, batch = self._stretches(count, rng)
+        first, batch = self._stretches(count, _REAL_RETURN_STEPS, rng)
         dynamics, discount, usable = self._dynamics, self._config.discount, batch.has_next | batch.terminated
-        steps = zip(states, batch.action.unbind(1), batch.reward.unbind(1), usable.unbind(1), strict=False)
-        returns = sum(discount**age * self._dream.shaped(*step) * counts for age, (*step, counts) in enumerate(steps))
+        states, returns = [first], torch.zeros(count)
+        for age, action in enumerate(batch.action.unbind(1)):
+            returns += discount**age * self._dream.shaped(states[age], action, batch.reward[:, age]) * usable[:, age]
+            states.append(dynamics.observe(copied(states[age]), action, batch.obs["mean"][:, age + 1]))
         lengths = usable.sum(1)
-        last = {key: torch.stack([state[key] for state in states])[lengths, torch.arange(count)] for key in states[0]}
-        returns = returns + discount**lengths * ~batch.terminated.any(1) * self._value(last)
+        last = {key: torch.stack([state[key] for state in states])[lengths, torch.arange(count)] for key in first}
+        value = self._critic(dynamics, last, self._draw(last)[0], self._target)
+        returns += discount**lengths * ~batch.terminated.any(1) * value
         action = batch.action[:, 0]
-        inputs = self._critic.inputs(dynamics, states[0], action, dynamics.forecast(states[0], action))
-        return _Experience(states[0], inputs, returns, usable[:, 0].float())
+        inputs = self._critic.inputs(dynamics, first, action, dynamics.forecast(first, action))
+        return _Experience(inputs, returns, usable[:, 0].float())
 
-    def _dreamed(self, count: int, rng: np.random.Generator) -> list[_Experience]:
-        """One for each step, with its return to the dream's end."""
-        states, batch = self._stretches(count, rng)
-        dynamics, state, alive, steps = self._dynamics, states[0], torch.ones(count), []
-        real = batch.action, batch.obs["mean"][:, 1:], batch.reward, batch.has_next, batch.terminated
-        for beside in map(RealStep, states, *(part.unbind(1) for part in real), strict=False):
-            forecast = dynamics.forecast(state, action := self._draw(state))
-            following, reward, p_end = dynamics.imagine_beside(state, action, forecast, beside, self._dream.temperature)
-            inputs = self._critic.inputs(dynamics, state, action, forecast)
-            steps.append((_Experience(state, inputs, self._dream.shaped(state, action, reward), alive), 1 - p_end))
-            state, alive = following, alive * (1 - p_end)
-        value = self._value(state)
-        for step, goes_on in reversed(steps):
-            value = step.returns.addcmul_(goes_on, value, value=self._config.discount)
-        return [step for step, _ in steps]
+    def _fit_actor(self, rng: np.random.Generator, rate: float) -> tuple[_Experience, float]:
+        """Gives the dreams that it learned in, and its last entropy."""
+        layout, dreamed = self._layout, []
+        parts = layout.continuous + len(layout.choices)
+        of_a_number = _LAST_ENTROPY + (_FIRST_ENTROPY - _LAST_ENTROPY) * self._cycle.youth
+        of_a_choice = _LAST_CHOICE_ENTROPY + (_FIRST_CHOICE_ENTROPY - _LAST_CHOICE_ENTROPY) * self._cycle.youth
+        target = of_a_number * layout.continuous + of_a_choice * sum(map(math.log, layout.choices))
+        count = _ACTOR_BATCHES * math.ceil(_DREAM_SHARE * self._config.batch)
+        starts, batch = self._stretches(count, self._config.horizon, rng)
+        errors = self._dynamics.errors(batch)
+        for rows in torch.arange(count).chunk(_ACTOR_BATCHES):
+            with torch.enable_grad():
+                experience, value, entropy = self._dreamed(select_rows(starts, rows), errors[rows])
+                (-value / self._critic.units[1] - math.exp(self._log_entropy_weight) * entropy).backward()
+            self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2))
+            lack = min(max((target - entropy.item()) / parts, -1), 1)
+            self._log_entropy_weight = min(max(self._log_entropy_weight + _ENTROPY_RATE * lack, -12), 0)
+            dreamed.append(experience)
+        return _joined(dreamed), entropy.item()
+
+    def _dreamed(self, state: State, errors: Tensor) -> tuple[_Experience, Tensor, Tensor]:
+        """The steps with their lambda-returns, and the mean value and entropy that the actor raises."""
+        dynamics, steps, outcomes = self._dynamics, [], []
+        for age, error in enumerate(errors.unbind(1), 1):
+            action, entropy, probs = self._draw(state)
+            forecast = dynamics.forecast(state, action)
+            steps.append((state, action, entropy, probs, self._critic.inputs(dynamics, state, action, forecast)))
+            if age < errors.shape[1]:
+                state, reward, p_end = dynamics.imagine_beside(state, action, forecast, error, self._dream.temperature)
+                outcomes.append((reward, 1 - p_end))
+                for value in state.values():
+                    if value.requires_grad:
+                        value.register_hook(_clipped)
+        each_state, *tensors = zip(*steps, strict=True)
+        states = {key: torch.cat([each[key] for each in each_state]) for key in state}
+        actions, entropies, probs, inputs = map(torch.cat, tensors)
+        rewards, goes_on = map(torch.stack, zip(*outcomes, strict=True))
+        before_last = {key: value[: rewards.numel()] for key, value in states.items()}
+        rewards = self._dream.shaped(before_last, actions[: rewards.numel()], rewards.flatten()).view_as(rewards)
+        values = self._critic.value(dynamics, inputs).view(len(steps), -1)
+        # The critic learns from returns whose first step is dreamed, and the actor raises their mix with its values.
+        mixed, returns = [values[-1]], []
+        for age in reversed(range(len(rewards))):
+            returns.insert(0, rewards[age].addcmul(goes_on[age], mixed[0], value=self._config.discount))
+            mixed.insert(0, values[age].lerp(returns[0], _TRACE_DECAY))
+        alive = functional.pad(goes_on.detach().cumprod(0), (0, 0, 1, 0), value=1.0)
+        gains = torch.cat(mixed)
+        if self._layout.choices:
+            gains = gains + self._gain_of_other_choices(states, actions.detach(), values.detach().flatten(), probs)
+        experience = _Experience(inputs[: rewards.numel()].detach(), torch.cat(returns).detach(), alive[:-1].flatten())
+        weights = alive.flatten() / alive.sum()
+        return experience, gains @ weights, entropies @ weights
 
     def _outputs(self, state: State) -> Tensor:
         outputs = self._actor(self._critic.standardise(self._dynamics.features(state)))
@@ -230,58 +281,30 @@ class ActorCriticTrainer(Trainer):
             habit = self._dynamics.habitual(state)
         return with_habit(outputs, habit)
 
-    def _draw(self, state: State) -> Tensor:
-        outputs = self._outputs(state)
-        return self._controller.to_action(
-            self._controller.perturbed(outputs, torch.randn(len(outputs), self._layout.size))
-        )
-
-    def _value(self, state: State) -> Tensor:
-        return self._critic.in_env_units(self._critic(self._dynamics, state, self._draw(state), self._target))
-
-    def _fit_critic(self, experience: _Experience, rate: float) -> Metrics:
-        targets = self._critic.rescale(experience.returns, self._dynamics.typical_reward() / 10, self._target)
-        for rows in torch.randperm(len(targets)).chunk(_CRITIC_BATCHES):
-            values = self._critic.networks(experience.inputs[rows])[..., 0]
-            errors = (values - targets[rows]).square()
-            (loss := (errors * experience.weights[rows]).mean()).backward()
-            self._batches += 1
-            self._optimisers["critic"].step(rate * min(1, self._batches / _WARM_UP_BATCHES))
-        with torch.no_grad():
-            torch._foreach_lerp_(
-                list(self._target.parameters()), list(self._critic.networks.parameters()), _TARGET_RATE
-            )
-        return {"critic": loss.item()}
-
-    def _fit_actor(self, experience: _Experience, rate: float) -> Metrics:
-        layout = self._layout
-        parts = layout.continuous + len(layout.choices)
-        of_a_number = _LAST_ENTROPY + (_FIRST_ENTROPY - _LAST_ENTROPY) * self._cycle.youth
-        target = of_a_number * layout.continuous + _CHOICE_ENTROPY * sum(map(math.log, layout.choices))
-        for rows in torch.randint(len(experience.weights), (_ACTOR_BATCHES, self._config.batch)):
-            value, entropy = self._value_and_entropy(select_rows(experience.states, rows))
-            ((value + math.exp(self._log_entropy_weight) * entropy) * -experience.weights[rows]).mean().backward()
-            self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2))
-            lack = min(max((target - entropy.mean().item()) / parts, -1), 1)
-            self._log_entropy_weight = min(max(self._log_entropy_weight + _ENTROPY_RATE * lack, -12), 0)
-        return {"entropy": entropy.mean().item()}
-
-    def _value_and_entropy(self, state: State) -> tuple[Tensor, Tensor]:
-        """Gradients reach the numbers through the critic, and the choices through their probabilities."""
+    def _draw(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """An action, its entropy and its choices' probabilities. Gradients pass straight through a choice."""
         controller, layout, outputs = self._controller, self._layout, self._outputs(state)
-        noise = torch.randn(len(outputs), layout.size)
+        noise, probs = torch.randn(len(outputs), layout.size), outputs[:, :0]
         scores, numbers = layout.split(controller.perturbed(outputs, noise))
+        log_slope = 2 * (math.log(2) - numbers - functional.softplus(-2 * numbers))
+        entropy = (log_slope + controller.log_std(outputs) + 0.5 * math.log(2 * math.pi * math.e)).sum(1)
         action = layout.choose(scores.detach(), numbers.tanh())
-        value, entropy = self._critic(self._dynamics, state, action), outputs.new_zeros(len(outputs))
-        if layout.continuous:
-            log_slope = 2 * (math.log(2) - numbers - functional.softplus(-2 * numbers))
-            surprise = 0.5 * (layout.split(noise)[1].square() + math.log(2 * math.pi)) + controller.log_std(outputs)
-            entropy = (surprise + log_slope).sum(1)
         if layout.choices:
             log_probs = layout.log_probs(layout.split(outputs)[0]).T
-            entropy = entropy - (log_probs.exp() * log_probs).sum(1)
-            value = value + self._gain_of_other_choices(state, action.detach(), value.detach(), log_probs.exp())
-        return value, entropy
+            entropy = entropy - ((probs := log_probs.exp()) * log_probs).sum(1)
+            action = action + functional.pad(probs - probs.detach(), (0, layout.continuous))
+        return action, entropy, probs
+
+    def _fit_critic(self, experience: _Experience, rate: float) -> float:
+        targets = self._critic.rescale(experience.returns, self._dynamics.typical_reward() / 10, self._target)
+        for rows in torch.randperm(len(targets)).chunk(_CRITIC_BATCHES):
+            with torch.enable_grad():
+                errors = self._critic.networks(experience.inputs[rows])[..., 0] - targets[rows]
+                (loss := (errors.square() * experience.weights[rows]).mean()).backward()
+            self._batches += 1
+            self._optimisers["critic"].step(rate * min(1, self._batches / _WARM_UP_BATCHES))
+        torch._foreach_lerp_(list(self._target.parameters()), list(self._critic.networks.parameters()), _TARGET_RATE)
+        return loss.item()
 
     def _gain_of_other_choices(self, state: State, action: Tensor, value: Tensor, probs: Tensor) -> Tensor:
         """Each row tries one other option of one group, so the cost is the same for any number of options."""
@@ -293,7 +316,8 @@ class ActorCriticTrainer(Trainer):
         chosen = (action * in_group).argmax(1, keepdim=True)
         other = first + (chosen - first + 1 + (torch.rand(size.shape) * (size - 1)).long()) % size
         with torch.no_grad():
-            gain = self._critic(self._dynamics, state, torch.where(in_group, columns == other, action)) - value
+            changed = torch.where(in_group, columns == other, action)
+            gain = self._critic(self._dynamics, state, changed) - value
         return (probs.gather(1, other) * (size - 1) * len(sizes))[:, 0] * gain
 
     def _deploy(self) -> None:
@@ -304,9 +328,13 @@ class ActorCriticTrainer(Trainer):
         self._controller.weights.copy_(weights)
 
 
+def _clipped(gradient: Tensor) -> Tensor:
+    norms = gradient.flatten(1).norm(dim=1) + 1e-12
+    return (gradient.movedim(0, -1) * (_STEEPEST_SLOPE * norms.mean() / norms).clamp(max=1)).movedim(-1, 0)
+
+
 def _joined(parts: list[_Experience]) -> _Experience:
-    states, *tensors = zip(*parts, strict=True)
-    return _Experience({key: torch.cat([each[key] for each in states]) for key in states[0]}, *map(torch.cat, tensors))
+    return _Experience(*map(torch.cat, zip(*parts, strict=True)))
 
 
 KIND = ActorCritic

@@ -50,6 +50,10 @@ class LongDreamConfig(ControllerConfig):
     fresh_starts: float = Field(0.5, ge=0, le=1)
     """Share of those dreams that start where episodes do. The rest start at any stored step."""
 
+    def idle_keys(self) -> dict[str, str]:
+        unused = ("horizon", "fresh_starts") if self.arena == "real" else ()
+        return dict.fromkeys(unused, "the controller is trained in the real env")
+
 
 CONTROLLERS = Registry("controller", "dreamray.agents", "Controller")
 AnyControllerConfig = Annotated[SerializeAsAny[ControllerConfig], WrapValidator(CONTROLLERS.validate)]

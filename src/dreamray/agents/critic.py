@@ -35,19 +35,19 @@ class Critic(nn.Module):
     def forward(
         self, dynamics: DynamicsModel, state: State, action: Tensor, networks: Perceptron | None = None
     ) -> Tensor:
-        """In standard units. Gradients reach only the action."""
-        inputs = self.inputs(dynamics, state, action, dynamics.forecast(state, action))
+        return self.value(dynamics, self.inputs(dynamics, state, action, dynamics.forecast(state, action)), networks)
+
+    def value(self, dynamics: DynamicsModel, inputs: Tensor, networks: Perceptron | None = None) -> Tensor:
+        """In the env's units. Gradients reach only the inputs."""
         first, second = (networks or self.networks)(inputs, frozen=True)[..., 0]
         # Where nothing can end an episode, a hopeful error only gets tried out, and caution would hide rare rewards.
         mean = (first + second) / 2
-        return mean.lerp(torch.minimum(first, second), _CAUTION) if dynamics.can_terminate else mean
+        values = mean.lerp(torch.minimum(first, second), _CAUTION) if dynamics.can_terminate else mean
+        return values * self.units[1] + self.units[0]
 
     def inputs(self, dynamics: DynamicsModel, state: State, action: Tensor, forecast: Tensor) -> Tensor:
         features = self.standardise(dynamics.expected_features(state, forecast))
         return torch.cat([features, action, _FORECAST_GAIN * forecast], dim=1)
-
-    def in_env_units(self, values: Tensor) -> Tensor:
-        return values * self.units[1] + self.units[0]
 
     def rescale(self, returns: Tensor, least_scale: float, *copies: Perceptron) -> Tensor:
         """PopArt: the units follow the returns, and the values stay as they were. Gives the returns in those units."""

@@ -78,7 +78,7 @@ class _Planner:
             state, reward, p_end = self._dynamics.likeliest_step(state, self._action(state, offset))
             total += alive * (reward - self._dynamics.reward_offset)
             alive *= (1 - p_end) * self._controller.config.discount
-        return total + alive * critic.in_env_units(critic(self._dynamics, state, self._action(state, 0.0)))
+        return total + alive * critic(self._dynamics, state, self._action(state, 0.0))
 
 
 def planning(agent: Agent) -> Agent:

@@ -139,6 +139,12 @@ def read_settings(
     return name, anchor_paths(stack(table, asked), Path())
 
 
+def typed_keys(source: str, overrides: Iterable[str], settings: Mapping[str, Any]) -> Table:
+    """By dotted key, what the user wrote. A run wrote a file that has a version, with every key."""
+    in_file = read_toml(Path(source).expanduser()) if source.lower().endswith(".toml") else {}
+    return flatten(merge({} if "version" in in_file else in_file, merge(parse_overrides(overrides), nest(settings))))
+
+
 def _drop_what_no_longer_holds(preset: Table, changed: list[str]) -> None:
     """A preset's target is for its own task, and its long last evaluation is for a run whose steps are free."""
     if any(key.startswith(("env.id", "env.kwargs", "env.max_steps")) for key in changed):

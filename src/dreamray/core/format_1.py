@@ -9,6 +9,7 @@ def upgrade_sections(table: dict[str, Any]) -> None:
     """In place. The table may be whole, or hold only what a user wrote."""
     dynamics, controller, dream = (table.setdefault(name, {}) for name in ("dynamics", "controller", "dream"))
     dynamics.setdefault("kind", "mdn_rnn")
+    dynamics.pop("stray_ending", None)
     implied = "cma" if controller.keys() & _ONLY_FOR_CMA or controller.get("arena") == "real" else "ppo"
     controller["kind"] = str(controller.get("kind", implied)).lower().replace("actor_critic", "ppo")
     if "actor_critic" in controller:

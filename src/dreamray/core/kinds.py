@@ -29,6 +29,10 @@ class KindConfig(Settings):
         """Further cases of `DEFAULTS` that apply, given those that are known to."""
         return set()
 
+    def idle_keys(self) -> dict[str, str]:
+        """Its keys that would do nothing under its other settings, each with the reason."""
+        return {}
+
     def check(self, run: Any, spec: Any) -> None:
         """Raises `InputError` if the kind cannot work under this `RunConfig` on this `EnvSpec`."""
 

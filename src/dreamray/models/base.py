@@ -1,7 +1,7 @@
 """What every dynamics model has: the units and bounds of its outputs, a reward and an ending."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -22,15 +22,6 @@ _NUDGE = 0.02
 
 # The encoder's error, given codes `[B, T+1, Z]` to decode and flags `[B, T+1]` of the frames that count.
 Decoding = Callable[[Tensor, Tensor], Tensor]
-
-
-class RealStep(NamedTuple):
-    state: State
-    action: Tensor
-    next_code: Tensor
-    reward: Tensor
-    has_next: Tensor
-    terminated: Tensor
 
 
 class DynamicsModel(nn.Module):
@@ -100,8 +91,7 @@ class DynamicsModel(nn.Module):
     def note_endings(self, any_terminated: bool, lengths_are_fixed: bool) -> None:
         """Call after `confine`. A small chance of an ending that never happens would add up over a long dream."""
         self.can_terminate.fill_(any_terminated)
-        is_idle = lengths_are_fixed and not self.config.stray_ending
-        self.reward_offset.fill_(_nearest_zero(self.reward_range[:, 0]) if is_idle else 0)
+        self.reward_offset.fill_(_nearest_zero(self.reward_range[:, 0]) if lengths_are_fixed else 0)
 
     def typical_reward(self) -> float:
         """A size to divide rewards by. A last reward counts as spread over ten steps."""
@@ -145,12 +135,15 @@ class DynamicsModel(nn.Module):
         """The features that a forecast leads to. With no forecast, they are the present ones."""
         return self.features(state)
 
-    def imagine_beside(
-        self, state: State, action: Tensor, forecast: Tensor, real: RealStep, temperature: float
-    ) -> Step:
-        """Dream a step whose noise is the model's own error on a real one. By default the noise is drawn."""
-        uniform = torch.rand(len(action), self.noise_size).clamp(min=1e-7)
-        return self.imagine(copied(state), action, self.shape_noise(uniform), temperature)
+    def errors(self, batch: Batch) -> Tensor:
+        """`[B, T, ...]`: noise for dreams beside these real windows of codes. By default it is drawn."""
+        uniform = torch.rand(batch.valid.numel(), self.noise_size).clamp(min=1e-7)
+        return self.shape_noise(uniform).unflatten(0, batch.valid.shape)
+
+    @torch.no_grad()
+    def imagine_beside(self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float) -> Step:
+        """Dream a step whose noise is one of `errors`. A model with a forecast lets gradients through."""
+        return self.imagine(copied(state), action, error, temperature)
 
     def features(self, state: State) -> Tensor:
         return state["z"]
@@ -215,8 +208,6 @@ class DynamicsModel(nn.Module):
         p_end, (reward, last_reward) = end.sigmoid() * self.can_terminate, rewards.clamp(*self.reward_range).unbind(1)
         z = unconfined.clamp(*self.code_range)
         reward = reward.lerp(last_reward, p_end) if end_noise is None else last_reward.where(end_noise < p_end, reward)
-        if self.config.stray_ending:
-            p_end = p_end.addcmul(1 - p_end, (z - unconfined).abs_().sum(1).sign_(), value=self.config.stray_ending)
         return Step({**memory, "z": z}, reward, p_end if end_noise is None else (end_noise < p_end).float())
 
 

@@ -102,7 +102,7 @@ class DynamicsModelConfig(KindConfig):
             }
         },
         "offline": {"dynamics": {"updates": 4000}},
-        "frequent updates": {"dynamics": {"later_updates": 32}},
+        "frequent updates": {"dynamics": {"later_updates": 40}},
     }
     # The keys that the weights' shapes or meaning depend on, which a population's trials must agree in.
     SHAPING: ClassVar[tuple[str, ...]] = ("hidden", "head", "habit_weight")
@@ -119,8 +119,6 @@ class DynamicsModelConfig(KindConfig):
     """The model trains on codes with this many times the encoder's own noise, so that it cannot memorise frames."""
     end_weight: float = Field(2.0, ge=0)
     """Weight of the termination loss."""
-    stray_ending: float = Field(0.0, ge=0, le=1)
-    """Chance that a dream ends on each step past the range of codes seen. For tasks where ending is failing."""
     reward_weight: float = Field(5.0, ge=0)
     """Weight of the reward loss."""
     updates: int = Field(1500, ge=0)

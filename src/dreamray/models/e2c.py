@@ -73,6 +73,10 @@ class E2cConfig(DynamicsModelConfig):
     agreement_weight: float = Field(0.25, ge=0)
     """Of `published`: lambda, the weight of the KL term between the predicted and the encoded next code."""
 
+    def idle_keys(self) -> dict[str, str]:
+        unused = ["curvature_weight", "reconstruction_weight"] if self.loss == "published" else ["agreement_weight"]
+        return dict.fromkeys(unused, f"dynamics.loss is {self.loss}")
+
     def cases(self, known: Collection[str]) -> set[str]:
         is_apart = "images" in known and not self.joint
         return {f"dynamics.loss={self.loss}", *["images and dynamics.joint=false"] * is_apart}

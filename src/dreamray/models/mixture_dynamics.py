@@ -66,6 +66,9 @@ class MixtureDynamicsConfig(DynamicsModelConfig):
     foresight_steps: int = Field(12, ge=2)
     """How soon that is, in agent steps; at most half a window is used."""
 
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.foresight_weight else {"foresight_steps": "dynamics.foresight_weight is 0"}
+
 
 class PluginConfig(MixtureDynamicsConfig):
     """A model of your own."""

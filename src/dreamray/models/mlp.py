@@ -10,7 +10,7 @@ from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import State, Step
 from dreamray.core.settings import Layers
-from dreamray.models.base import DynamicsModel, RealStep
+from dreamray.models.base import DynamicsModel
 from dreamray.models.config import DynamicsModelConfig
 from dreamray.models.perceptron import Perceptron, Standardiser
 
@@ -86,17 +86,21 @@ class Mlp(DynamicsModel):
         z = torch.addcmul(state["z"], mean.addcmul(log_std.exp(), noise, value=temperature**0.5), self.change_scale)
         return self._confined_step({}, z, *self._outcome(inputs, z), end_noise)
 
-    def imagine_beside(
-        self, state: State, action: Tensor, forecast: Tensor, real: RealStep, temperature: float
-    ) -> Step:
+    def errors(self, batch: Batch) -> Tensor:
+        """What it missed of each real step's next code, and then of its reward."""
+        codes, action = batch.obs["mean"], batch.action.flatten(0, 1)
+        z, following = codes[:, :-1].flatten(0, 1), codes[:, 1:].flatten(0, 1)
+        expected = self.expected_features({"z": z}, self.forecast({"z": z}, action))
+        reward = self._outcome(self._inputs(z, action), following)[0][:, 0].clamp(*self.reward_range[:, 0])
+        missed = (batch.reward - reward.view_as(batch.reward)) * ~batch.terminated
+        errors = torch.cat([(following - expected).unflatten(0, missed.shape), missed.unsqueeze(2)], dim=2)
+        return errors * batch.has_next.unsqueeze(2)
+
+    def imagine_beside(self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float) -> Step:
         """At a temperature of 1, a dream that takes the real actions is the real stretch."""
-        real_z, gain = real.state["z"], temperature**0.5 * real.has_next.unsqueeze(1)
-        miss = real.next_code - real_z - self.forecast(real.state, real.action) * self.change_scale
-        z = state["z"] + forecast * self.change_scale + miss * gain
-        expected = self._outcome(self._inputs(real_z, real.action), real.next_code)[0][:, 0]
+        z = self.expected_features(state, forecast).add(error[:, :-1], alpha=temperature**0.5)
         rewards, end = self._outcome(self._inputs(state["z"], action), z)
-        rewards[:, 0] += (real.reward - expected.clamp(*self.reward_range[:, 0])) * gain[:, 0] * ~real.terminated
-        return self._confined_step({}, z, rewards, end, None)
+        return self._confined_step({}, z, rewards + functional.pad(error[:, -1:], (0, 1)) * temperature**0.5, end, None)
 
     def _inputs(self, z: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.standardise(z), action], dim=1)

@@ -11,7 +11,9 @@ from dreamray.models.encoders.vector import spread
 
 
 def activate(values: Tensor) -> Tensor:
-    return functional.silu(functional.layer_norm(values, values.shape[-1:]))
+    # Hardswish is nearly SiLU at a fraction of its cost, and the norm's kernel is faster if it has a gain and a bias.
+    size = values.shape[-1:]
+    return functional.hardswish(functional.layer_norm(values, size, values.new_ones(size), values.new_zeros(size)))
 
 
 class Perceptron(nn.Module):

@@ -26,6 +26,14 @@ class WorldMachineConfig(MixtureDynamicsConfig, MachineConfig):
     state_penalty: float = Field(1.0, ge=0)
     """Weight of the state's mean square. Without it the state saturates, and then forgets."""
 
+    def idle_keys(self) -> dict[str, str]:
+        rules = [
+            (not self.state_discovery, "discovery_passes", "dynamics.state_discovery is off"),
+            (self.segments == 1, "fast_forward", "dynamics.segments is 1"),
+            (not (self.recall_past or self.recall_future), "recall_stride", "there are no recall heads"),
+        ]
+        return super().idle_keys() | {key: reason for holds, key, reason in rules if holds}
+
 
 class WorldMachine(MixtureDynamics):
     """Its channels are `code` and `action`. A dreamed code is fed back as seen, so it knows which outcome was drawn."""

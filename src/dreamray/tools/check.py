@@ -13,7 +13,7 @@ import psutil
 
 from dreamray.agents.tasks import Played, RealTask
 from dreamray.agents.workers import Payload
-from dreamray.config.sources import read_settings
+from dreamray.config.sources import read_settings, typed_keys
 from dreamray.core.reaper import Reaper
 from dreamray.core.seeds import training_seed
 from dreamray.core.threads import core_count, torch_threads
@@ -58,7 +58,7 @@ class _Probed(NamedTuple):
 def check(source: Source, *overrides: str, **settings: Any) -> Findings:
     """Takes the arguments of `train`, and raises what it would. Plays about a second of random actions."""
     with named(source) as text:
-        checked = first_checks(read_settings(text, overrides, settings)[1])
+        checked = first_checks(read_settings(text, overrides, settings)[1], typed_keys(text, overrides, settings))
         require_disk(checked.config, checked.spec, Path())
         with contextlib.closing(Reaper()) as scratch, WorkerPools(checked.config) as pools:
             return _examine(checked, pools, Path(scratch.folder))

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from dreamray.config.idle import refuse_idle_keys
 from dreamray.config.resolve import EnvFacts, inspect_env, resolve
 from dreamray.config.run import RunConfig
 from dreamray.config.sources import Table
@@ -25,7 +26,7 @@ class Checked:
     resets_repeat: bool
 
 
-def first_checks(settings: Table) -> Checked:
+def first_checks(settings: Table, typed: Table) -> Checked:
     """The spaces, the reset's API and its seeding. The step's API is checked wherever a step is played."""
     found: list[EnvFacts] = []
 
@@ -33,7 +34,8 @@ def first_checks(settings: Table) -> Checked:
         found.append(inspect_env(env, with_resets=True))
         return found[-1]
 
-    return Checked(*resolve(settings, inspect), all(facts.resets_repeat for facts in found))
+    refuse_idle_keys(typed, [run := resolve(settings, inspect)])
+    return Checked(*run, all(facts.resets_repeat for facts in found))
 
 
 def free_bytes(folder: Path) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dreamray.config.run import RunConfig
-from dreamray.config.sources import read_settings
+from dreamray.config.sources import read_settings, typed_keys
 from dreamray.core.ray_jobs import lasting
 from dreamray.envs.functions import NAMELESS, Source, named
 
@@ -51,7 +51,7 @@ def train(
         from dreamray.training.display import Display
         from dreamray.training.loop import open_run
 
-        checked, display = first_checks(table), Display(quiet)
+        checked, display = first_checks(table, typed_keys(text, overrides, settings)), Display(quiet)
         folder = lasting(Path(out if out is not None else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"))
         if out is None and text == NAMELESS:  # nothing says that an earlier lambda made the same env
             folder = next(path for n in itertools.count(1) if not (path := Path(f"{folder}-{n}")).exists())

@@ -13,11 +13,13 @@ from dreamray.training.display import Display
 from dreamray.training.folder import RunFolder
 from dreamray.training.loop import open_run
 
-from helpers import TINY, agent_bytes, toy
+from helpers import TINY, TINY_ENCODER, agent_bytes, toy
 
 
 def settle(*words):
-    return resolve(read_settings(toy("Beacon"), [*TINY, "codec.updates=5", "dynamics.updates=5", *words], {})[1])
+    return resolve(
+        read_settings(toy("Beacon"), [*TINY, *TINY_ENCODER, "codec.updates=5", "dynamics.updates=5", *words], {})[1]
+    )
 
 
 def run(path, config, spec, stages=float("inf")):

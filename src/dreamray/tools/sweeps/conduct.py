@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 
 from dreamray.agents.agent import AGENT_FILE
+from dreamray.config.idle import refuse_idle_keys
 from dreamray.config.run import CHANGEABLE_KEYS, RunConfig, flatten
 from dreamray.config.sources import Table, nest
 from dreamray.core.errors import InputError, RunError
@@ -41,7 +42,9 @@ Records = dict[str, TrialRecord | None]
 def conduct(plan: Plan, place: str, display: Display) -> Sweep:
     storage = Storage.at(place)
     trials = RunTrials(plan.base, storage)
-    configs = {name: trials.resolve(values)[0] for name, values in plan.trials.items()}
+    runs = {name: trials.resolve(values) for name, values in plan.trials.items()}
+    refuse_idle_keys(dict.fromkeys([*plan.file.grid, *plan.file.random], True), runs.values())
+    configs = {name: config for name, (config, _) in runs.items()}
     trials.shared_keys = _shared_keys(list(configs.values()))
     try:
         with locked(storage.local) if storage.local else contextlib.nullcontext():
