@@ -24,9 +24,9 @@ from dreamray.core.episode import Episode
 from dreamray.core.threads import torch_threads
 from dreamray.data.store import EpisodeStore
 from dreamray.training.codes import replay_of
+from dreamray.training.model_fits import codec_fit, codec_trainer, dynamics_fit, dynamics_trainer
 from dreamray.training.pools import WorkerPools
 from dreamray.training.records import agent_spec_of
-from dreamray.training.world_model import codec_fit, codec_trainer, dynamics_fit, dynamics_trainer
 
 HORIZON = 80
 

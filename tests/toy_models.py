@@ -3,6 +3,7 @@
 import torch
 
 import dreamray
+from dreamray.models.encoders.vector import VectorCodec
 
 
 class Gru(dreamray.MixtureDynamics):
@@ -11,3 +12,18 @@ class Gru(dreamray.MixtureDynamics):
 
     def remember(self, state, action):
         return {"h": self.cell(torch.cat([state["z"], action], dim=1), state["h"])}
+
+
+class _Doubled(VectorCodec):
+    def encode(self, obs):
+        code = super().encode(obs)
+        return code._replace(mean=2 * code.mean)
+
+    def decode(self, code):
+        return super().decode(code / 2)
+
+
+class DoublingGru(Gru):
+    class Encoder(dreamray.Codec):
+        def make_part(self, key, shape, spec, config):
+            return _Doubled(shape[0])

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dreamray.data.importers.minari_format import export_minari
     from dreamray.models.base import DynamicsModel
     from dreamray.models.conformance import check_dynamics
+    from dreamray.models.encoders.codec import Codec
     from dreamray.models.mixture_dynamics import MixtureDynamics
     from dreamray.tools.check import check
     from dreamray.tools.evaluation import evaluate
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from dreamray.tools.train import train
 
 __all__ = [
+    "Codec",
     "Controller",
     "DynamicsModel",
     "InputError",
@@ -49,6 +51,7 @@ __all__ = [
 
 # Imported on first use, so that `import dreamray` does not wait for torch.
 _HOMES = {
+    "Codec": "dreamray.models.encoders.codec",
     "Controller": "dreamray.agents.base",
     "DynamicsModel": "dreamray.models.base",
     "Trainer": "dreamray.agents.base",

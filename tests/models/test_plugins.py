@@ -38,3 +38,11 @@ def test_a_stored_agent_imports_no_plug_in_by_itself(tmp_path, monkeypatch, capf
         dreamray.load(run)
     assert "toy_models" not in sys.modules
     assert main(["eval", str(tmp_path), "--episodes", "1", "--plugin", "toy_models"]) == 0
+
+
+def test_a_plug_in_brings_its_own_encoder(tmp_path):
+    plain, doubled = (
+        dreamray.load(train_tiny("CartPole-v1", tmp_path / name, *BARELY, f"dynamics.kind=toy_models:{name}"))
+        for name in ("Gru", "DoublingGru")
+    )
+    assert doubled.encode([0.1, 0.2, 0.3, 0.4]) == pytest.approx(2 * plain.encode([0.1, 0.2, 0.3, 0.4]))

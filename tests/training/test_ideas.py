@@ -12,7 +12,6 @@ import torch
 import dreamray
 from dreamray.agents.agent import Agent
 from dreamray.agents.network import Population
-from dreamray.agents.policies import perceive
 from dreamray.agents.rollout import rollout
 from dreamray.config.resolve import inspect_env
 from dreamray.core.episode import Episode
@@ -167,10 +166,12 @@ def test_fine_tuning_that_does_not_help_is_not_kept(tmp_path):
 @torch.inference_mode()
 def test_the_forecast_is_mixed_into_a_code_and_stands_in_for_a_lost_one():
     agent, action = random_agent(dynamics={"expectation": 0.25}), torch.eye(3)[:1]
-    before = perceive(agent, {"obs": torch.ones(1, 3)}, {}, None)
+    before = agent.world_model().initial({"obs": torch.ones(1, 3)})
     forecast = agent.dynamics.expect(before, action)["z"]
-    assert torch.equal(perceive(agent, {}, before, action)["z"], forecast)
-    torch.testing.assert_close(perceive(agent, {"obs": torch.zeros(1, 3)}, before, action)["z"], forecast / 4)
+    assert torch.equal(agent.world_model().observe(before, action, {})["z"], forecast)
+    torch.testing.assert_close(
+        agent.world_model().observe(before, action, {"obs": torch.zeros(1, 3)})["z"], forecast / 4
+    )
 
 
 def test_an_agent_acts_on_with_no_frame(tmp_path):

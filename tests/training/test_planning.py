@@ -9,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dreamray
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import perceive
 from dreamray.data.sampler import Sampler
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
@@ -123,8 +122,9 @@ def test_acting_sees_the_stacks_that_training_does(beacon_run, differences):
     store = EpisodeStore.open(beacon_run.folder)
     agent = random_agent(store.spec, codec={"frames": 3, "differences": differences, "channels": 4})
     batch = Sampler(stacked(store, agent.codec.frames).episodes).windows(np.array([[0, 0]]), 6)
-    belief, action = {}, None
+    belief, action, model = {}, None, agent.world_model()
     for step, code in enumerate(agent.codec.encode({"obs": batch.obs["obs"][0]}).mean):
-        belief = perceive(agent, {"obs": torch.tensor(store.episodes[0].obs["obs"][step : step + 1])}, belief, action)
+        obs = {"obs": torch.tensor(store.episodes[0].obs["obs"][step : step + 1])}
+        belief = model.observe(belief, action, obs) if step else model.initial(obs)
         torch.testing.assert_close(belief["z"][0], code)
         action = batch.action[:, 0]

@@ -22,10 +22,10 @@ from dreamray.envs.config import DreamConfig, EnvConfig
 from dreamray.envs.dream import Dream
 from dreamray.models.base import DynamicsModel
 from dreamray.models.config import DYNAMICS, CodecConfig, DynamicsConfig, Precision
-from dreamray.models.encoders.codec import Codec
 from dreamray.models.encoders.vector import spread
 from dreamray.models.ensemble import Ensemble
 from dreamray.models.products import cpu_precision
+from dreamray.models.world_model import WorldModel
 
 AGENT_FILE = "agent.safetensors"
 
@@ -72,10 +72,9 @@ class Agent(nn.Module):
     def __init__(self, config: AgentSpec) -> None:
         super().__init__()
         self.config, spec = config, config.spec
-        self.codec = Codec(spec, config.codec)
-        self.dynamics: DynamicsModel = DYNAMICS.find(config.dynamics.kind)(
-            self.codec.layout, spec.action.size, config.dynamics
-        )
+        kind: type[DynamicsModel] = DYNAMICS.find(config.dynamics.kind)
+        self.codec = kind.Encoder(spec, config.codec)
+        self.dynamics = kind(self.codec.layout, spec.action.size, config.dynamics)
         if config.dynamics.habit_weight:
             self.dynamics.grow_habit(Layout.of(spec.action))
         self.controller: Controller = CONTROLLERS.find(config.controller.kind)(config, self.dynamics)
@@ -87,6 +86,10 @@ class Agent(nn.Module):
         self.register_buffer("chosen_temperature", torch.tensor(1.0, dtype=torch.float64))
         self._choose_precision(cpu_precision())
         self.eval()
+
+    def world_model(self) -> WorldModel:
+        """It shares this agent's weights."""
+        return WorldModel(self.codec, self.dynamics, self.config.dynamics.expectation)
 
     def new_ensemble(self) -> Ensemble:
         return Ensemble(self.codec.code_size + self.config.spec.action.size, self.codec.code_size)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import perceive
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import State, Step, World
@@ -66,7 +65,7 @@ class PerceivedWorld:
     def __init__(self, agent: Agent, pool: EnvPool, allowance: int | None) -> None:
         self.allowance, self.ran_dry = allowance, False
         self.failure: InputError | RunError | None = None
-        self._agent, self._pool, self._real = agent, pool, RealWorld(pool, agent.config.spec)
+        self._model, self._pool, self._real = agent.world_model(), pool, RealWorld(pool, agent.config.spec)
 
     @property
     def real_steps(self) -> int:
@@ -74,9 +73,9 @@ class PerceivedWorld:
 
     def reset(self, seeds: Sequence[int]) -> State:
         if real := self._attempt(lambda: self._real.reset(seeds)):
-            return {"game": real["game"], "rng_key": real["rng_key"], **self._perceive(real, {}, None)}
-        nothing = torch.zeros(len(seeds), self._agent.codec.code_size)
-        return {"game": nothing[:, 0].long(), "rng_key": nothing[:, 0].long(), **self._agent.dynamics.start(nothing)}
+            return {"game": real["game"], "rng_key": real["rng_key"], **self._model.initial(under_prefix("obs", real))}
+        nothing = torch.zeros(len(seeds), self._model.codec.code_size)
+        return {"game": nothing[:, 0].long(), "rng_key": nothing[:, 0].long(), **self._model.dynamics.start(nothing)}
 
     def step(self, state: State, action: Tensor) -> Step:
         most = len(action) * self._pool.config.action_repeat
@@ -84,9 +83,8 @@ class PerceivedWorld:
         if not (played := self._attempt(lambda: self._real.step(state, action))):
             return Step(state, torch.zeros(len(action)), torch.zeros(len(action)))
         real, reward, p_end = played
-        return Step(
-            {"game": real["game"], "rng_key": real["rng_key"], **self._perceive(real, state, action)}, reward, p_end
-        )
+        following = self._model.observe(state, action, under_prefix("obs", real))
+        return Step({"game": real["game"], "rng_key": real["rng_key"], **following}, reward, p_end)
 
     def stopped(self, state: State) -> Tensor:
         return torch.zeros_like(state["game"], dtype=torch.bool) if self._stands_still else self._real.stopped(state)
@@ -101,6 +99,3 @@ class PerceivedWorld:
         except (InputError, RunError) as error:
             self.failure = error
             return None
-
-    def _perceive(self, real: State, before: State, action: Tensor | None) -> State:
-        return perceive(self._agent, under_prefix("obs", real), before, action)

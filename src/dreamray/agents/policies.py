@@ -10,45 +10,22 @@ from dreamray.core.seeds import uniform_rows
 from dreamray.core.tensor_file import under_prefix, with_prefix
 
 
-def perceive(agent: Agent, obs: State, before: State, action: Tensor | None) -> State:
-    """The dynamics model's state after an observation, with any frames that the encoder stacks.
-
-    `action` is None at an episode's start. Later, `obs` may be empty, and the model's forecast then stands in for it.
-    """
-    codec, dynamics, share = agent.codec, agent.dynamics, agent.config.dynamics.expectation
-    if action is None:
-        stacks = codec.stack(obs)
-        belief = dynamics.start(codec.encode(stacks).mean)
-    elif not obs:
-        belief = dynamics.expect(before, action)
-        stacks = (
-            codec.stack(codec.decode(dynamics.code(belief)), under_prefix("frames", before)) if codec.frames else {}
-        )
-    else:
-        stacks = codec.stack(obs, under_prefix("frames", before))
-        code = codec.encode(stacks).mean
-        if share:
-            forecast = dynamics.code(dynamics.expect(before, action))
-            (chosen, seen), (_, expected) = map(codec.layout.split, (code, forecast))
-            code = torch.cat([chosen, seen.lerp(expected, share)], dim=1)
-        belief = dynamics.observe(before, action, code)
-    return belief | with_prefix("frames", {key: stacks[key] for key in codec.frames})
-
-
 class Perceiving:
     """Acts on real observations, by way of the world model's state. A state's `goal.*` become the controller's goal."""
 
     def __init__(self, agent: Agent, controller: Policy | None = None) -> None:
-        self._agent, self._controller = agent, controller or agent.controller.policy(agent.dynamics)
+        self._model, self._controller = agent.world_model(), controller or agent.controller.policy(agent.dynamics)
 
     def initial(self, rows: int) -> State:
         return self._controller.initial(rows)
 
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         if goal := under_prefix("goal", state):
-            memory = memory | {"goal": self._agent.codec.encode_alone(goal)}
-        before = under_prefix("belief", memory)
-        belief = perceive(self._agent, under_prefix("obs", state), before, memory.get("action"))
+            memory = memory | {"goal": self._model.codec.encode_alone(goal)}
+        if "action" in memory:
+            belief = self._model.observe(under_prefix("belief", memory), memory["action"], under_prefix("obs", state))
+        else:
+            belief = self._model.initial(under_prefix("obs", state))
         action, memory = self._controller.act(state | belief, memory)
         return action, {**memory, **with_prefix("belief", belief), "action": action}
 

@@ -73,7 +73,7 @@ class Dynamics(Protocol):
 class World(Protocol):
     """Real envs or the dream: one episode a row.
 
-    Every state has `luck`, the noise key of that row's step, which depends on the episode's seed alone.
+    Every state has `rng_key`, the noise key of that row's step, which depends on the episode's seed alone.
     """
 
     def reset(self, seeds: Sequence[int]) -> State: ...

@@ -11,6 +11,7 @@ from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import Gaussian, State, Step, copied
 from dreamray.models.config import DynamicsModelConfig, Precision
+from dreamray.models.encoders.codec import Codec
 from dreamray.models.encoders.vector import spread
 from dreamray.models.habit import BehaviourPrior
 
@@ -28,6 +29,7 @@ class DynamicsModel(nn.Module):
     """An outcome is three outputs: an ordinary step's reward, the logit of ending, and a terminating step's reward."""
 
     Config: ClassVar[type[DynamicsModelConfig]] = DynamicsModelConfig
+    Encoder: ClassVar[type[Codec]] = Codec
     # Whether it has a `forecast` that gradients pass through, and the size of that.
     has_gradients, forecast_size = False, 0
     has_memory = False

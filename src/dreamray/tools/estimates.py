@@ -17,7 +17,7 @@ from dreamray.data.store import EpisodeStore
 from dreamray.training.budget import MOST_ROUND_STEPS
 from dreamray.training.codes import replay_of
 from dreamray.training.fit import Fit, ModelTrainer
-from dreamray.training.world_model import (
+from dreamray.training.model_fits import (
     calibrate_codec,
     codec_fit,
     codec_trainer,

@@ -13,7 +13,7 @@ from dreamray.core.layout import Layout
 from dreamray.core.seeds import seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.ensemble import FIRST_UPDATES, steps_and_changes
-from dreamray.training.world_model import some_steps
+from dreamray.training.model_fits import some_steps
 
 # Rewards are rare if this share of the steps pay the same, and until this many steps have stood out.
 _USUAL_SHARE, _ENOUGH_PRIZES = 0.9, 100

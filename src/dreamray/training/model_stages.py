@@ -21,8 +21,7 @@ from dreamray.training.checkpoint import RunState, first_agent
 from dreamray.training.codes import Encoding
 from dreamray.training.fit import Fit, ModelTrainer
 from dreamray.training.hidden_state import STACKED_FRAMES, needs_frames
-from dreamray.training.pools import WorkerPools
-from dreamray.training.world_model import (
+from dreamray.training.model_fits import (
     calibrate_codec,
     codec_fit,
     codec_trainer,
@@ -30,6 +29,7 @@ from dreamray.training.world_model import (
     dynamics_trainer,
     prepare_dynamics,
 )
+from dreamray.training.pools import WorkerPools
 
 _EARLY_STEPS = 2000
 # Logs may bring far more steps at once than are worth waiting for.

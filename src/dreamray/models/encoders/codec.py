@@ -1,5 +1,7 @@
 """The encoder for a whole observation: one codec a key, their codes side by side."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -21,23 +23,18 @@ class Codec(nn.Module):
 
     def __init__(self, spec: EnvSpec, config: CodecConfig) -> None:
         super().__init__()
-        spaces, floats = spec.parts, spec.float_image_keys
-        parts: dict[str, _Part] = {}
-        self._in_bytes = set(spec.image_keys) - set(floats)
+        spaces = spec.parts
+        self._in_bytes = set(spec.image_keys) - set(spec.float_image_keys)
         # Of the keys that are stacked.
         count = 1 if config.frames == "auto" else config.frames
         self.frames = {key: count for key in spec.shapes if count > 1 and not spaces[key].choices}
         self._widths, self._differences = {key: shape[-1] for key, shape in spec.shapes.items()}, config.differences
-        for key, shape in spec.shapes.items():
-            shape = (*shape[:-1], shape[-1] * self.frames.get(key, 1))
-            if len(shape) == 3:
-                parts[key] = ConvVae(shape, config, takes_floats=key in floats)
-            elif choices := spaces[key].choices:
-                parts[key] = ChoiceCodec(choices)
-            else:
-                parts[key] = VectorAutoencoder(shape[0], config) if config.layers else VectorCodec(shape[0])
+        parts = {
+            key: self.make_part(key, (*shape[:-1], shape[-1] * self.frames.get(key, 1)), spec, config)
+            for key, shape in spec.shapes.items()
+        }
         chosen = {key: part for key, part in parts.items() if isinstance(part, ChoiceCodec)}
-        self._learned = {key: part for key, part in parts.items() if isinstance(part, ConvVae | VectorAutoencoder)}
+        self._learned: dict[str, Any] = {key: part for key, part in parts.items() if hasattr(part, "loss")}
         self._by_key: dict[str, _Part] = {**chosen, **self._learned, **parts}
         # A list, because an env's key need not be a legal module name.
         self.parts = nn.ModuleList(self._by_key.values())
@@ -47,6 +44,14 @@ class Codec(nn.Module):
         self.learned_size = sum(part.code_size for part in self._learned.values())
         choices = tuple(size for part in chosen.values() for size in part.choices)
         self.layout = Layout(choices, self.code_size - sum(choices))
+
+    def make_part(self, key: str, shape: tuple[int, ...], spec: EnvSpec, config: CodecConfig) -> _Part:
+        """The encoder and decoder of one key. One that has a `loss` is fitted."""
+        if len(shape) == 3:
+            return ConvVae(shape, config, takes_floats=key in spec.float_image_keys)
+        if choices := spec.parts[key].choices:
+            return ChoiceCodec(choices)
+        return VectorAutoencoder(shape[0], config) if config.layers else VectorCodec(shape[0])
 
     def calibrate(self, obs: dict[str, Tensor]) -> None:
         """Set the fixed scales from a sample of observations."""

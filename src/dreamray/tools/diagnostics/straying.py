@@ -6,7 +6,7 @@ from dreamray.agents.agent import Agent
 from dreamray.core.seeds import seeded
 from dreamray.data.replay import Replay
 from dreamray.models.ensemble import FIRST_UPDATES, steps_and_changes
-from dreamray.training.world_model import some_steps
+from dreamray.training.model_fits import some_steps
 
 _MOST_STEPS = 100
 _LEAST_ALIVE = 0.05

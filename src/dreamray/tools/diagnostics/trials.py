@@ -10,7 +10,7 @@ from dreamray.core.job import finish
 from dreamray.core.seeds import seeded
 from dreamray.data.replay import Replay
 from dreamray.models.base import DynamicsModel
-from dreamray.training.world_model import dynamics_fit, dynamics_trainer
+from dreamray.training.model_fits import dynamics_fit, dynamics_trainer
 
 _MORE_UPDATES = 100
 # Weights times steps in an update, which bounds its time.

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.policies import perceive
 from dreamray.core.protocols import State, World
 from dreamray.core.tensor_file import under_prefix
 from dreamray.envs.observations import as_rgb
@@ -72,7 +71,7 @@ class Game:
         if beside and self._pool:
             self._world = RealWorld(self._pool, self._agent.config.spec, with_goals=self._agent.follows_goals)
             self._real = _Side(real := self._pool.once(lambda: self._world.reset([seed])))
-            self._dreamed.state |= perceive(self._agent, under_prefix("obs", real), {}, None)
+            self._dreamed.state |= self._agent.world_model().initial(under_prefix("obs", real))
             if goal := under_prefix("goal", real):
                 self._memory["goal"] = self._agent.codec.encode_alone(goal)
 
@@ -88,7 +87,7 @@ class Game:
 
     @torch.inference_mode()
     def view(self) -> dict[str, Any]:
-        dreamed = self._agent.codec.decode(self._agent.dynamics.code(self._dreamed.state))
+        dreamed = self._agent.world_model().decode(self._dreamed.state)
         real = self._real and self._show(self._real, under_prefix("obs", self._real.state))
         return {"step": self._dreamed.steps, "dream": self._show(self._dreamed, dreamed), "real": real}
 

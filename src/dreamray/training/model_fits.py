@@ -18,7 +18,7 @@ from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
 from dreamray.models.encoders.supervised import Supervised
 from dreamray.models.encoders.supervision import Supervision
-from dreamray.models.joint import Joint
+from dreamray.models.world_model import WorldModel
 from dreamray.training.fit import Fit, ModelTrainer
 from dreamray.training.state_table import StateTable
 
@@ -110,8 +110,8 @@ def _supervised(outputs: dict[str, int], agent: Agent) -> Supervised:
     return Supervised(agent.codec, agent.config.codec.losses, outputs)
 
 
-def _joint(outputs: dict[str, int], agent: Agent) -> Joint:
-    return Joint(_supervised(outputs, agent), agent.dynamics)
+def _joint(outputs: dict[str, int], agent: Agent) -> WorldModel:
+    return WorldModel(agent.codec, agent.dynamics, labels=_supervised(outputs, agent))
 
 
 def _draw_codes(batch: Batch, rng: np.random.Generator, noise: float) -> Tensor:
