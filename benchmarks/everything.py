@@ -110,7 +110,7 @@ def training_rows() -> Iterator[Row]:
         yield Row(f"growth in {unit}", counts, unit, "env and products", WORK_OF_RUN, call=call, setup="dreamray.train")
     command = f"train {words} env.kwargs.pixels=true codec.updates=50 collect.steps={{n}} --out out"
     yield Row("train on images", (500, 50_000), "steps", "the env", "play({n}, True)", command)
-    command = f"train store-{{n}} {BRIEF} workers=0 --out out"
+    command = f"train store-{{n}} {BRIEF} workers=0 --out out".replace(" evaluation.selection_episodes=4", "")
     yield Row("train on logs", (1000, 1_000_000), "rows", "products", WORK_OF_RUN, command)
     call = f"dreamray.check({CRANE!r}, 'workers=0')"
     yield Row("check", (1,), "", "the env", "play(1000)", f"check {CRANE} workers=0", call)

@@ -27,7 +27,8 @@ A run's settings come from three layers, each over the one before:
 A layer that sets `dynamics.kind` or `controller.kind` drops the keys of other kinds from the layers below it.
 A table such as `[controller.cma]` applies only under that kind, and below the section's plain keys; so one file can
 hold settings for several kinds. A plain key of another kind is refused. So is a key that would do nothing,
-such as `codec.channels` with no image, unless it comes from a preset or a run's own `config.toml`.
+such as `codec.channels` with no image, unless it is in a preset, a run's own `config.toml`, or a file whose
+sections the command line changes.
 
 A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text if it is none.
 `dreamray presets NAME` prints a file to start from, and a run folder's `config.toml` holds every setting.

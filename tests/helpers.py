@@ -130,10 +130,9 @@ def train_tiny(source, out, *overrides, **settings):
     return fitting(dreamray.train, source, *overrides, out=out, quiet=True, **settings)
 
 
-def fitting(command, source, *words, **settings):
-    """Calls `train` or `check` with tiny settings, but for those that this run refuses as having no effect."""
-    shared = [*TINY, *TINY_ENCODER, *(word for word in words if word in BARELY)]
-    words = [*TINY, *TINY_ENCODER, *words]
+def fitting(command, source, *words, base=(*TINY, *TINY_ENCODER), **settings):
+    """Calls `train` or `check` with tiny settings, less the shared ones that this run refuses as having no effect."""
+    shared, words = {*base, *BARELY, *GUARDED}, [*base, *words]
     while True:
         try:
             return command(source, *words, **settings)

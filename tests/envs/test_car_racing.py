@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from dreamray.config.resolve import resolve
+from dreamray.config.sources import read_source
 from dreamray.envs import api
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.making import EnvMaker
@@ -23,7 +24,7 @@ def test_skipping_drawing_changes_no_frame_and_no_return():
     assert ours.steps == 2 and total > 0
 
 
-def test_its_actions_are_held_by_default_unless_that_is_set():
-    for asked, repeat in [({}, 4), ({"action_repeat": 1}, 1)]:
-        config, spec = resolve({"env": {"id": "CarRacing-v3", **asked}})
+def test_its_actions_are_held_by_its_preset_alone():
+    for source, repeat in [("car-racing", 4), ("CarRacing-v3", 1)]:
+        config, spec = resolve(read_source(source)[1])
         assert config.env.action_repeat == spec.action_repeat == repeat

@@ -86,7 +86,7 @@ def test_the_probes_and_baselines_show_that_memory_holds_the_cue(tmp_path):
 def test_train_ends_with_a_report_on_any_model_and_any_episodes(tmp_path, source, settings):
     train_tiny(source, tmp_path, *BARELY, *settings, "report=true")
     assert json.loads((tmp_path / "report.json").read_text())["dynamics"]["errors"]
-    assert "M: what it expects" in (tmp_path / "report.html").read_text()
+    assert "The dynamics model: what it expects" in (tmp_path / "report.html").read_text()
 
 
 def test_a_run_on_logs_is_said_to_be_unchecked(tmp_path, cartpole_run):

@@ -170,7 +170,7 @@ def test_a_dream_lasts_as_long_as_its_log_and_is_scored_for_that_long(tmp_path, 
     actions = np.random.default_rng(0).integers(2, size=30_000)
     np.savez(tmp_path / "log.npz", observations=np.r_[0.0, actions][:, None], actions=actions, rewards=actions * 1.0)
     store = dreamray.import_logs(tmp_path / "log.npz", tmp_path / "store")
-    run = train_tiny(store, tmp_path / "run", *LEARNING, "env.max_steps=none")
+    run = train_tiny(store, tmp_path / "run", *LEARNING, "collect.steps=0", "env.max_steps=none")
     assert Agent.load(run).episode_steps == 30_000 and 27_000 < run.result.return_mean <= 30_000
 
 
@@ -231,7 +231,8 @@ def test_a_target_holds_only_for_the_task_that_it_was_set_for(words, target):
 
 def test_text_is_left_out_with_a_line(tmp_path, capsys):
     space = gym.spaces.Dict(place=Counting.observation_space, mission=gym.spaces.Text(5))
-    words = ["workers=0", "report=false", "evaluation.checks=0", *BARELY]
+    words = ["workers=0", "report=false", "controller.updates=20", "controller.later_updates=1", *BARELY]
+    words += ["collect.later_steps=10"]
     assert dreamray.train(lambda: Noise(space, Counting.action_space), *words, out=tmp_path).result.episodes == 2
     assert "left out, as no model can use it: observation 'mission'" in capsys.readouterr().err
 

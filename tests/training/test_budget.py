@@ -9,7 +9,7 @@ import dreamray
 from dreamray.config.sources import read_settings
 from dreamray.core.score import Score
 
-from helpers import GUARDED, TINY, toy
+from helpers import GUARDED, TINY, fitting, toy
 
 QUICK = [word for word in TINY if not word.startswith("evaluation.episodes")]
 QUICK += ["dynamics.updates=1", "dynamics.later_updates=1", *GUARDED]
@@ -17,8 +17,8 @@ QUICK += ["dynamics.updates=1", "dynamics.later_updates=1", *GUARDED]
 
 def train(folder, budget, *overrides, quiet=True, **kwargs):
     env = {"kwargs": {"tally": str(folder / "tally"), **kwargs}}
-    words = [*QUICK, f"budget.real_steps={budget}", *overrides]
-    run = dreamray.train(toy("Counting"), *words, env=env, out=folder / "run", quiet=quiet)
+    words = [f"budget.real_steps={budget}", *overrides]
+    run = fitting(dreamray.train, toy("Counting"), *words, base=QUICK, env=env, out=folder / "run", quiet=quiet)
     return run.result, len((folder / "tally").read_text())
 
 

@@ -13,7 +13,7 @@ import dreamray
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.step_log import StepLog
 
-from helpers import TINY, start_cli, toy, wait_until
+from helpers import TINY, fitting, start_cli, toy, wait_until
 from toy_envs import Counting
 
 QUICK = [word for word in TINY if not word.startswith("evaluation.episodes")]
@@ -45,7 +45,7 @@ class Arm(Counting):
 
 
 def train(source, out, *overrides):
-    return dreamray.train(source, *QUICK, *overrides, out=out, quiet=True)
+    return fitting(dreamray.train, source, *overrides, base=QUICK, out=out, quiet=True)
 
 
 def stored_actions(run):

@@ -140,9 +140,13 @@ def read_settings(
 
 
 def typed_keys(source: str, overrides: Iterable[str], settings: Mapping[str, Any]) -> Table:
-    """By dotted key, what the user wrote. A run wrote a file that has a version, with every key."""
-    in_file = read_toml(Path(source).expanduser()) if source.lower().endswith(".toml") else {}
-    return flatten(merge({} if "version" in in_file else in_file, merge(parse_overrides(overrides), nest(settings))))
+    """By dotted key, the settings that the user means for this very run."""
+    asked = flatten(merge(parse_overrides(overrides), nest(settings)))
+    # A word may switch off what a file has set up. A file with a version was written by a run, with every key.
+    if not source.lower().endswith(".toml") or any("." in key for key in asked):
+        return asked
+    in_file = read_toml(Path(source).expanduser())
+    return asked if "version" in in_file else flatten(in_file) | asked
 
 
 def _drop_what_no_longer_holds(preset: Table, changed: list[str]) -> None:

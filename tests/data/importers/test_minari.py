@@ -44,7 +44,8 @@ def test_a_store_comes_back_from_minari_as_it_went(tmp_path, source):
     else:
         nested = Dict(a=Tuple([Discrete(3), Box(-1, 1, (2,))]), b=MultiBinary(2))
         observation = nested if source == "nested" else Box(0, 255, (40, 40, 3), np.uint8)
-        store = train_tiny(lambda: Noise(observation, nested), tmp_path / "run", *BARELY, "env.image_size=[32,32]")
+        size = [] if source == "nested" else ["env.image_size=[32,32]"]
+        store = train_tiny(lambda: Noise(observation, nested), tmp_path / "run", *BARELY, *size)
     folder, ours = dreamray.export_minari(store, "datasets/out-v0"), EpisodeStore.open(store)
     dataset = minari.load_dataset("out-v0")
     assert (dataset.total_episodes, dataset.total_steps) == (len(ours), sum(map(len, ours)))
