@@ -263,7 +263,7 @@ class ActorCriticTrainer(Trainer):
         rewards = self._dream.shaped(before_last, actions[: rewards.numel()], rewards.flatten()).view_as(rewards)
         values = self._critic.value(dynamics, inputs).view(len(steps), -1)
         # The critic learns from returns whose first step is dreamed, and the actor raises their mix with its values.
-        mixed, returns = [values[-1]], []
+        mixed, returns = [values[-1]], list[Tensor]()
         for age in reversed(range(len(rewards))):
             returns.insert(0, rewards[age].addcmul(goes_on[age], mixed[0], value=self._config.discount))
             mixed.insert(0, values[age].lerp(returns[0], _TRACE_DECAY))

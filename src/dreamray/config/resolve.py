@@ -51,6 +51,7 @@ class EnvFacts:
     max_steps: int
     target_return: float = math.inf
     resets_repeat: bool = True
+    has_time_limit: bool = True
 
 
 def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
@@ -76,7 +77,7 @@ def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
             spec = spec.with_float_images(pool.retrying(lambda: Observations(spec).misfits(_first_obs(pool))))
         # No seed makes hardware repeat itself.
         repeats = not with_resets or config.rig or pool.retrying(lambda: _resets_repeat(pool, Observations(spec)))
-        return EnvFacts(spec, limit or DEFAULT_MAX_STEPS, target, repeats)
+        return EnvFacts(spec, limit or DEFAULT_MAX_STEPS, target, repeats, bool(limit))
 
 
 def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_env) -> tuple[RunConfig, EnvSpec]:
@@ -115,7 +116,7 @@ def with_defaults(settings: Table, spec: EnvSpec) -> RunConfig:
         cases |= {"gradients"} if "numbers" in cases and getattr(registry.find(kind), "has_gradients", False) else set()
     own = [table for name, each in KINDS.items() for table in each.find(kinds[name]["kind"]).Config.default_tables()]
     while True:
-        defaults = functools.reduce(merge, [table for case, table in [*general.items(), *own] if case in cases], {})
+        defaults = functools.reduce(merge, [table for case, table in [*general.items(), *own] if case in cases])
         config = RunConfig.parse(merge(defaults, settle_kinds(merge(settings, kinds))))
         found = _cases(config, spec) | config.dynamics.cases(cases) | config.controller.cases(cases)
         if (found := found | (cases & {"gradients"})) == cases:

@@ -17,6 +17,8 @@ _MEMBERS, _LAYERS = 4, (64, 64)
 _BATCH, _LEARNING_RATE = 64, 3e-3
 # This share of the data's own steps counts as inside it.
 _COVERED = 0.98
+# In typical steps. On simple data the members agree so well that any noise would count as outside it.
+_LEAST_EDGE = 0.01
 # In units of the usual disagreement. Far outside the data, any more says nothing.
 _MOST_NOVELTY = 20.0
 
@@ -44,7 +46,8 @@ class Ensemble(nn.Module):
             loss = functional.smooth_l1_loss(self.members(standard[rows]), targets[rows])
             loss.backward()
             optimiser.step(_LEARNING_RATE)
-        self.levels.copy_(self.disagreement(inputs).quantile(torch.tensor([0.5, _COVERED])).clamp(min=1e-6))
+        levels = self.disagreement(inputs).quantile(torch.tensor([0.5, _COVERED]))
+        self.levels.copy_(levels.maximum(torch.tensor([1e-6, _LEAST_EDGE])))
         return loss.item()
 
     def optimiser(self) -> Soap:

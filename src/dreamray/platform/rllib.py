@@ -245,7 +245,8 @@ class RllibTrainer(Trainer):
     def _count_last_real_steps(self) -> None:
         """Each runner is asked alone, since one may be lost. That one keeps the count of its last iteration."""
         ran_dry, runners = self._ran_dry, self._algorithm.env_runner_group.num_remote_env_runners()
-        for runner_ids in [[number + 1] for number in range(runners)] or [None]:
+        each: list[list[int] | None] = [[number + 1] for number in range(runners)]
+        for runner_ids in each or [None]:
             with silenced(), contextlib.suppress(Exception):
                 self._count_real_steps(stop=True, runner_ids=runner_ids)
         self._ran_dry = ran_dry  # stopping a runner makes it run dry

@@ -147,7 +147,8 @@ def algorithm_config(controller: RllibConfig) -> AlgorithmConfig:
             config.copy().environment("CartPole-v1").validate()
     except Exception as error:
         raise InputError(f"RLlib refuses controller.options ({describe(error):.300})") from error
-    for key in asked + [f"replay_buffer_config.{key}" for key in controller.options.get("replay_buffer_config", ())]:
+    of_buffer: Any = controller.options.get("replay_buffer_config", ())
+    for key in asked + [f"replay_buffer_config.{key}" for key in of_buffer]:
         if (condition := _look_up(key, _CONDITIONAL)) and not condition[0](config):
             raise InputError(
                 f"controller.options.{key} has no effect alone; also set controller.options.{condition[1]}"

@@ -96,7 +96,7 @@ def import_logs(
         observation_space = to_space(facts.spec.observation) if observation_space is None else observation_space
         action_space = to_space(facts.spec.action) if action_space is None else action_space
         config = config.model_copy(update={"keys": tuple(facts.spec.shapes)})
-        if not (parsed.time_limit or facts.declared_limit is None):
+        if facts.has_time_limit and not parsed.time_limit:
             parsed = parsed.model_copy(update={"time_limit": -(-facts.max_steps // config.action_repeat)})
     source = MinariLogs(dataset, parsed) if dataset else FlatLogs(places, parsed)
     with new_folder(Path(out).expanduser()) as folder:

@@ -64,7 +64,7 @@ def _render(env: gym.Env) -> np.ndarray:
     if frame.dtype.kind == "f" and frame.max() <= 1:  # as MinAtar draws
         frame = np.rint(frame * 255)
     # This is a copy, since an env may draw its next frame into the same buffer.
-    return frame.astype(np.uint8, order="C")
+    return np.array(frame, np.uint8, order="C")
 
 
 def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:

@@ -108,9 +108,8 @@ class Collector:
         }
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
-        self.real_steps, self._returns, self._successes = (
-            saved[key].tolist() for key in ("steps", "returns", "successes")
-        )
+        self.real_steps = int(saved["steps"])
+        self._returns, self._successes = saved["returns"].tolist(), saved["successes"].tolist()
 
     def _count(self, played: Played) -> Sequence[Episode]:
         self.real_steps += played.steps

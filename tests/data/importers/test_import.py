@@ -3,6 +3,7 @@ import gzip
 import tracemalloc
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
@@ -16,7 +17,7 @@ from dreamray.data.store import EpisodeStore
 from dreamray.envs.actions import Actions
 from dreamray.envs.spaces import to_space
 
-from helpers import write_table
+from helpers import random_rows, write_table
 
 HEADER = ["episode", "obs_0", "obs_1", "action", "reward", "terminated", "truncated"]
 ROWS = [
@@ -319,3 +320,9 @@ def test_the_command_says_what_it_understood_and_overwrites_nothing(capfd):
     assert "3 (1 cut, 1 terminated, 1 truncated)" in out and "Discrete(3, start=1)" in out and "obs_0, obs_1" in out
     assert r"\x1b[2J" in out
     assert main(["import", log, "--out", "store"]) == 2 and "exists already" in capfd.readouterr().err
+
+
+def test_a_named_env_gives_the_spaces_of_its_logs(tmp_path):
+    log = write_table(tmp_path / "log.csv", random_rows(gym.make("CartPole-v1"), 3))
+    store = EpisodeStore.open(dreamray.import_logs(log, tmp_path / "store", env="CartPole-v1"))
+    assert len(store) == 3 and store.spec.observation.high[0] == pytest.approx(4.8)

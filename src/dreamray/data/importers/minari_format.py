@@ -178,7 +178,7 @@ def _follow_slashes(storage: Any) -> None:
 
 def _by_path(infos: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested infos under names such as arm/angle, which is also what HDF5 makes of a key with a slash."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in infos.items():
         flat |= _by_path(value, f"{prefix}{key}/") if isinstance(value, dict) else {prefix + key: value}
     return flat

@@ -171,7 +171,7 @@ def _may_end(rows: Rows) -> np.ndarray:
 def _from_the_bottom(blocks: Iterable[Rows]) -> Iterator[Rows]:
     """The blocks wait in a temporary file, so that memory stays flat."""
     with tempfile.TemporaryFile() as file:
-        places, mark = [], np.nan
+        places, mark = list[tuple[int, list[str]]](), np.nan
         for rows in blocks:
             # An episode that is named once is named in its top row, unless the file's top row has no name.
             if "episode" in rows and not np.isnan(mark if places else rows["episode"][0]):
