@@ -43,7 +43,12 @@ TINY = [
     *("dynamics.updates=60", "dynamics.later_updates=60"),
     *("controller.cma.population=6", "controller.cma.episodes=3", "controller.cma.generations=3"),
     *("controller.cma.task_rows=6", "controller.cma.horizon=10", "controller.rllib.horizon=10"),
-    *("dynamics.mdn_rnn.stem=0", "controller.actor_critic.updates=20", "controller.actor_critic.later_updates=10"),
+    *(
+        "dynamics.mdn_rnn.stem=0",
+        "controller.actor_critic.updates=20",
+        "controller.actor_critic.horizon=3",
+        "controller.actor_critic.later_updates=10",
+    ),
     *("controller.mppi.updates=20", "controller.mppi.later_updates=10", "dynamics.mlp.layers=[16]"),
     *("controller.ppo.iterations=12", "controller.ppo.later_iterations=6"),
     *("controller.ppo.rows=16", "controller.ppo.horizon=4", "controller.ppo.layers=[16]"),

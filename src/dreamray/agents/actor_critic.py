@@ -34,10 +34,9 @@ from dreamray.models.perceptron import Perceptron, activate
 
 # An update of the trainer improves the actor in so many batches of dreams, and then fits the critic to so many batches.
 _ACTOR_BATCHES, _CRITIC_BATCHES = 5, 10
-# A batch of dreams has this share of `batch` as its rows.
-_DREAM_SHARE = 3 / 8
+# A batch of dreams has this many steps for each one in a batch of the critic.
+_DREAMED_STEPS = 15 / 8
 _REAL_RETURN_STEPS = 3
-_TRACE_DECAY = 0.9
 # As a multiple of the mean over a batch. A few dreams with contacts would otherwise decide each step.
 _STEEPEST_SLOPE = 2.0
 _MOST_NOISE_CORRELATION = 0.9
@@ -58,6 +57,9 @@ class ActorCriticConfig(ControllerConfig):
     DEFAULTS: ClassVar = {
         "always": {"collect": {"random_share": 0.0}},
         "numbers": {"collect": {"every": 200}},
+        # A choice is soon undone by the next, so what it does shows only over many steps.
+        "gradients": {"controller": {"horizon": 16}},
+        "continuous actions": {"controller": {"horizon": 5}},
         # Held actions would start it on slow gaits, which it does not leave again.
         "frequent updates": {"collect": {"stickiness": 0.0}, "controller": {"updates": 800, "later_updates": 48}},
     }
@@ -70,7 +72,7 @@ class ActorCriticConfig(ControllerConfig):
     later_updates: int = Field(2000, ge=1)
     """The same in each later round, or for each `collect.every` steps."""
     batch: int = Field(256, ge=2, le=65536)
-    """Steps in an update of the critic, half of them real. One of the actor has three eighths as many dreams."""
+    """Steps in an update of the critic, half of them real. One of the actor dreams nearly twice as many."""
     horizon: int = Field(5, ge=2, le=100)
     """Agent steps in a dream."""
     learning_rate: float = Field(3e-3, gt=0)
@@ -229,7 +231,7 @@ class ActorCriticTrainer(Trainer):
         of_a_number = _LAST_ENTROPY + (_FIRST_ENTROPY - _LAST_ENTROPY) * self._cycle.youth
         of_a_choice = _LAST_CHOICE_ENTROPY + (_FIRST_CHOICE_ENTROPY - _LAST_CHOICE_ENTROPY) * self._cycle.youth
         target = of_a_number * layout.continuous + of_a_choice * sum(map(math.log, layout.choices))
-        count = _ACTOR_BATCHES * math.ceil(_DREAM_SHARE * self._config.batch)
+        count = _ACTOR_BATCHES * math.ceil(_DREAMED_STEPS * self._config.batch / self._config.horizon)
         starts, batch = self._stretches(count, self._config.horizon, rng)
         errors = self._dynamics.errors(batch)
         for rows in torch.arange(count).chunk(_ACTOR_BATCHES):
@@ -266,7 +268,7 @@ class ActorCriticTrainer(Trainer):
         mixed, returns = [values[-1]], list[Tensor]()
         for age in reversed(range(len(rewards))):
             returns.insert(0, rewards[age].addcmul(goes_on[age], mixed[0], value=self._config.discount))
-            mixed.insert(0, values[age].lerp(returns[0], _TRACE_DECAY))
+            mixed.insert(0, values[age].lerp(returns[0], 1 - 1 / (2 * len(steps))))
         alive = functional.pad(goes_on.detach().cumprod(0), (0, 0, 1, 0), value=1.0)
         gains = torch.cat(mixed)
         if self._layout.choices:
