@@ -26,6 +26,19 @@ def test_the_budget_is_a_hard_cap_and_every_step_is_counted(tmp_path_factory, bu
     assert len((folder / "tally").read_text()) - result.evaluation_steps == result.real_steps <= budget
 
 
+def test_a_target_is_confirmed_on_ten_episodes_however_brief_a_rounds_score_is(tmp_path):
+    words = [
+        *BARELY,
+        "rounds=3",
+        "env.max_steps=6",
+        "evaluation.selection_episodes=20",
+        "evaluation.selection_steps=12",
+    ]
+    reached, missed = (train_tiny(toy("Counting"), tmp_path / str(t), *words, target_return=t).result for t in (1, 999))
+    assert (reached.stopped_by, [record.selection.episodes for record in reached.rounds]) == ("target_return", [10])
+    assert [record.selection.episodes for record in missed.rounds] == [2, 2, 2]
+
+
 def test_rounds_stop_when_they_no_longer_help(tmp_path):
     result = train_tiny(toy("Fork"), tmp_path, *BARELY, "rounds=9", "patience=2", "dream.curiosity=0").result
     assert (result.stopped_by, len(result.rounds)) == ("patience", 3)

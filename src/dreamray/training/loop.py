@@ -37,8 +37,8 @@ from dreamray.training.stuck import stuck_share
 _DREAM_SCORE_EPISODES = 128
 _PLANNED_DREAMS = 8
 _MUCH_STUCK = 0.4
-# A target is not judged on fewer episodes than this, however long they are.
-_LEAST_TARGET_EPISODES = 3
+# A target is not judged on fewer episodes than this, however long they are. An agent may fail in one of several.
+_LEAST_TARGET_EPISODES = 10
 
 
 @contextlib.contextmanager
@@ -172,14 +172,15 @@ class CoTraining:
     def _select(self, seed: int) -> None:
         progress, number = self.progress, self._round
         config, evaluation = self._config, self._config.evaluation
-        # With frequent updates a round's score is brief, unless it may end the run.
-        confirming = {"target": config.target_return, "enough_on_target": evaluation.selection_steps}
+        # A round's score is brief, unless it may end the run.
+        to_confirm = max(evaluation.selection_steps, _LEAST_TARGET_EPISODES * config.env.step_limit)
         score = self._play(
             seed,
             evaluation.selection_episodes,
             self._budget.left,
             enough=self._budget.for_selection,
-            **confirming if config.collect.every else {},
+            target=config.target_return,
+            enough_on_target=to_confirm if evaluation.selection_steps else None,
         )
         self._models.draw_pictures()
         dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
