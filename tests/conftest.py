@@ -10,8 +10,10 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):
-    """The files that start Ray go first, so that quick ones are left to even out the processes."""
-    items.sort(key=lambda item: item.path.parent.name not in ("platform", "sweeps"))
+    """The longest test and the files that start Ray go first, so that quick ones even out the processes."""
+    items.sort(
+        key=lambda item: (item.path.stem != "test_defaults", item.path.parent.name not in ("platform", "sweeps"))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from dreamray.platform.session import ray_session
 from helpers import (
     BARELY,
     TINY,
+    TINY_ENCODER,
     TOYS,
     agent_bytes,
     run_ray_example,
@@ -171,7 +172,7 @@ def test_a_sweep_of_format_1_is_reported_and_goes_on(tmp_path, one_ray):
     before = records(tmp_path / "out")
     assert "dream.temperature" in dreamray.report(tmp_path / "out").verdict
     grid = "settings.dynamics.head = 8\n[grid]\ndream.temperature = [0.5, 1.0]"
-    sweep(tmp_path, grid, *BARELY, "rounds=2", source="pendulum")
+    sweep(tmp_path, grid, *BARELY, *TINY_ENCODER, "codec.updates=2", "rounds=2", source="pendulum")
     assert [record["rounds"][:-1] for record in records(tmp_path / "out")] == [record["rounds"] for record in before]
     with pytest.raises(dreamray.InputError, match=r"dynamics\.batch as 8, not 9"):
         sweep(tmp_path, grid, *BARELY, "dynamics.batch=9", source="pendulum")
