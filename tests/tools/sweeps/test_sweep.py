@@ -175,7 +175,7 @@ def test_a_sweep_of_format_1_is_reported_and_goes_on(tmp_path, one_ray):
     sweep(tmp_path, grid, *BARELY, *TINY_ENCODER, "codec.updates=2", "rounds=2", source="pendulum")
     assert [record["rounds"][:-1] for record in records(tmp_path / "out")] == [record["rounds"] for record in before]
     with pytest.raises(dreamray.InputError, match=r"dynamics\.batch as 8, not 9"):
-        sweep(tmp_path, grid, *BARELY, "dynamics.batch=9", source="pendulum")
+        sweep(tmp_path, grid, *BARELY, *TINY_ENCODER, "codec.updates=2", "dynamics.batch=9", source="pendulum")
 
 
 def test_a_trial_whose_env_raises_is_not_driven_again(tmp_path, one_ray):
