@@ -92,7 +92,8 @@ def test_a_lucky_episode_neither_beats_many_nor_reaches_the_target(tmp_path):
     many, lucky = Score.of(np.array([100.0, 300.0] * 10)), Score.of(np.array([250.0]))
     assert many.replaces(lucky, guessed_spread=100) and not lucky.replaces(many)
     result = train_tiny(toy("Counting"), tmp_path, "budget.real_steps=24", target_return=140, rounds=9).result
-    assert (result.rounds[0].selection.episodes, result.stopped_by) == (1, "budget.real_steps")
+    # The budget has room for only three of the four episodes that would confirm it.
+    assert (result.rounds[0].selection.episodes, result.stopped_by) == (3, "budget.real_steps")
 
 
 def test_a_later_agent_is_kept_when_too_few_episodes_can_tell_it_from_an_earlier_one():
