@@ -19,6 +19,8 @@ _LEAST_ROUND_STEPS, MOST_ROUND_STEPS = 1000, 5000
 _SETTLING_SHARE, _LAST_RATE = 0.4, 0.3
 # A run is young for so many agent steps, or for this share of its budget.
 _YOUTH_STEPS, _YOUTH_SHARE = 15_000, 0.25
+# A target is not judged on fewer episodes than this, however long they are. An agent may fail in one of several.
+LEAST_TARGET_EPISODES = 10
 
 
 def most_steps(config: RunConfig, rounds: int) -> int | None:
@@ -27,7 +29,9 @@ def most_steps(config: RunConfig, rounds: int) -> int | None:
         return None
     later, limit = config.collect.later_steps, config.env.step_limit
     a_round = (MOST_ROUND_STEPS if later is None else later) + limit + _most_for_selection(config)
-    return config.collect.steps + rounds * (a_round + config.evaluation.checks * _check_steps(config))
+    a_round += config.evaluation.checks * _check_steps(config)
+    to_confirm = LEAST_TARGET_EPISODES * limit if config.evaluation.selection_steps else 0
+    return config.collect.steps + rounds * a_round + to_confirm
 
 
 @dataclass(frozen=True)

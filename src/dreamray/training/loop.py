@@ -20,7 +20,7 @@ from dreamray.core.threads import torch_threads
 from dreamray.data.offline import OfflineLoader
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.real import WHOLE, Bounds
-from dreamray.training.budget import Budget, most_steps
+from dreamray.training.budget import LEAST_TARGET_EPISODES, Budget, most_steps
 from dreamray.training.checkpoint import RunState
 from dreamray.training.collector import Collector
 from dreamray.training.controller_stage import ControllerStage
@@ -37,8 +37,6 @@ from dreamray.training.stuck import stuck_share
 _DREAM_SCORE_EPISODES = 128
 _PLANNED_DREAMS = 8
 _MUCH_STUCK = 0.4
-# A target is not judged on fewer episodes than this, however long they are. An agent may fail in one of several.
-_LEAST_TARGET_EPISODES = 10
 
 
 @contextlib.contextmanager
@@ -173,7 +171,7 @@ class CoTraining:
         progress, number = self.progress, self._round
         config, evaluation = self._config, self._config.evaluation
         # A round's score is brief, unless it may end the run.
-        to_confirm = max(evaluation.selection_steps, _LEAST_TARGET_EPISODES * config.env.step_limit)
+        to_confirm = max(evaluation.selection_steps, LEAST_TARGET_EPISODES * config.env.step_limit)
         score = self._play(
             seed,
             evaluation.selection_episodes,
@@ -235,7 +233,7 @@ class CoTraining:
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
         evaluation, limit = self._config.evaluation, self._config.env.step_limit
-        fitting = max(_LEAST_TARGET_EPISODES, (evaluation.selection_steps or math.inf) / limit)
+        fitting = max(LEAST_TARGET_EPISODES, (evaluation.selection_steps or math.inf) / limit)
         if best is None or target is None or best.episodes < min(evaluation.selection_episodes, fitting):
             return False
         return best.return_mean - 2 * best.error >= target
