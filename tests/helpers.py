@@ -153,8 +153,8 @@ def agent_bytes(run):
 
 
 @contextlib.contextmanager
-def registered(factory):
-    gym.register("Scratch-v0", entry_point=factory)
+def registered(factory, **options):
+    gym.register("Scratch-v0", entry_point=factory, **options)
     try:
         yield "Scratch-v0"
     finally:

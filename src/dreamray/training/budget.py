@@ -20,7 +20,7 @@ _SETTLING_SHARE, _LAST_RATE = 0.4, 0.3
 # A run is young for so many agent steps, or for this share of its budget.
 _YOUTH_STEPS, _YOUTH_SHARE = 15_000, 0.25
 # A target is not judged on fewer episodes than this, however long they are. An agent may fail in one of several.
-LEAST_TARGET_EPISODES = 10
+_LEAST_TARGET_EPISODES = 10
 
 
 def most_steps(config: RunConfig, rounds: int) -> int | None:
@@ -30,8 +30,7 @@ def most_steps(config: RunConfig, rounds: int) -> int | None:
     later, limit = config.collect.later_steps, config.env.step_limit
     a_round = (MOST_ROUND_STEPS if later is None else later) + limit + _most_for_selection(config)
     a_round += config.evaluation.checks * _check_steps(config)
-    to_confirm = LEAST_TARGET_EPISODES * limit if config.evaluation.selection_steps else 0
-    return config.collect.steps + rounds * a_round + to_confirm
+    return config.collect.steps + rounds * a_round + _room_to_confirm(config)
 
 
 @dataclass(frozen=True)
@@ -126,6 +125,11 @@ class Budget:
         return max(1, min(limits)) if limits else None
 
     @property
+    def for_confirming(self) -> int | None:
+        """This takes the place of `for_selection` while a round's episodes are on target."""
+        return max(self._config.evaluation.selection_steps, _room_to_confirm(self._config)) or None
+
+    @property
     def checks(self) -> int:
         """How many of the validation's checks fit, if all their episodes reach the time limit."""
         checks, steps = self._config.evaluation.checks * self._config.dreams_and_plays, self.before_selection
@@ -170,6 +174,10 @@ class Budget:
 def _most_for_selection(config: RunConfig) -> int:
     evaluation, limit = config.evaluation, config.env.step_limit
     return min(evaluation.selection_episodes, math.ceil((evaluation.selection_steps or 1e18) / limit)) * limit
+
+
+def _room_to_confirm(config: RunConfig) -> int:
+    return _LEAST_TARGET_EPISODES * config.env.step_limit if config.evaluation.selection_steps else 0
 
 
 def _check_steps(config: RunConfig) -> int:

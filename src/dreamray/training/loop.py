@@ -20,7 +20,7 @@ from dreamray.core.threads import torch_threads
 from dreamray.data.offline import OfflineLoader
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.real import WHOLE, Bounds
-from dreamray.training.budget import LEAST_TARGET_EPISODES, Budget, most_steps
+from dreamray.training.budget import Budget, most_steps
 from dreamray.training.checkpoint import RunState
 from dreamray.training.collector import Collector
 from dreamray.training.controller_stage import ControllerStage
@@ -170,15 +170,13 @@ class CoTraining:
     def _select(self, seed: int) -> None:
         progress, number = self.progress, self._round
         config, evaluation = self._config, self._config.evaluation
-        # A round's score is brief, unless it may end the run.
-        to_confirm = max(evaluation.selection_steps, LEAST_TARGET_EPISODES * config.env.step_limit)
         score = self._play(
             seed,
             evaluation.selection_episodes,
             self._budget.left,
             enough=self._budget.for_selection,
             target=config.target_return,
-            enough_on_target=to_confirm if evaluation.selection_steps else None,
+            enough_on_target=self._budget.for_confirming,
         )
         self._models.draw_pictures()
         dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
@@ -233,7 +231,7 @@ class CoTraining:
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
         evaluation, limit = self._config.evaluation, self._config.env.step_limit
-        fitting = max(LEAST_TARGET_EPISODES, (evaluation.selection_steps or math.inf) / limit)
+        fitting = (self._budget.for_confirming or math.inf) / limit
         if best is None or target is None or best.episodes < min(evaluation.selection_episodes, fitting):
             return False
         return best.return_mean - 2 * best.error >= target
