@@ -108,7 +108,8 @@ def kill_the_raylet(process):
         pytest.param(psutil.Process.terminate, 130, "interrupted", id="kubernetes"),
         pytest.param(stop_as_slurm, 130, "interrupted", id="slurm"),
         pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill"),
-        pytest.param(kill_the_raylet, 1, "Ray's raylet process died", id="ray dies"),
+        # Ray's native code may notice first and end the process, and then the reaper cannot name the raylet.
+        pytest.param(kill_the_raylet, 1, "Ray('s raylet process)? died", id="ray dies"),
     ],
 )
 def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(tmp_path, stop, code, last_line):
