@@ -1,6 +1,8 @@
-"""The default config on DeepMind Control and Gymnasium's MuJoCo tasks, from states, on one core.
+"""The default config on the field's standard tasks, on one core.
 
     python benchmarks/control.py walker-walk Hopper-v5 --out experiments/results/control.jsonl
+    python benchmarks/control.py MiniGrid-DoorKey-5x5-v0 evaluation.episodes=100
+    python benchmarks/control.py ALE/Pong-v5
 
 Each run has 100,000 raw steps, and the agent that it hands over is scored on 10 new episodes. It needs the packages of
 docs/env-packages.md.
@@ -19,12 +21,21 @@ SUITE = [
     *("finger-spin", "finger-turn_hard", "hopper-hop", "hopper-stand", "pendulum-swingup", "quadruped-walk"),
     *("reacher-easy", "reacher-hard", "walker-walk", "walker-run", "fish-swim"),
 ]
-PROTOCOL = ["budget.real_steps=100000", "evaluation.episodes=10", "target_return=inf", "workers=0", "device=cpu"]
+PROTOCOL = [
+    "budget.real_steps=100000",
+    "evaluation.episodes=10",
+    "target_return=inf",
+    "workers=0",
+    "device=cpu",
+    "threads=1",
+]
 
 
 def measure(task: str, seed: int, overrides: list[str], keep: Path | None) -> dict:
     source, repeat = (f"dm_control/{task}-v0", 2) if task in SUITE else (task, 1)
-    words = [*PROTOCOL, f"env.action_repeat={repeat}", f"seed={seed}", "report=false", *overrides]
+    words = [*PROTOCOL, f"env.action_repeat={repeat}", f"seed={seed}", "report=false"]
+    # Atari 100k has no sticky actions.
+    words += ["env.kwargs.repeat_action_probability=0"] * task.startswith("ALE/") + overrides
     with tempfile.TemporaryDirectory() as folder:
         began = time.process_time()
         result = dreamray.train(source, *words, out=keep / task if keep else folder, quiet=True).result
@@ -33,12 +44,12 @@ def measure(task: str, seed: int, overrides: list[str], keep: Path | None) -> di
         "task": task,
         "seed": seed,
         "overrides": overrides,
-        "return": round(result.return_mean, 1),
-        "sem": round(result.return_sem or 0, 1),
+        "return": round(result.return_mean, 2),
+        "sem": round(result.return_sem or 0, 2),
         "real_steps": result.real_steps,
         "core_minutes": round(seconds / 60, 1),
         "best_round": result.best_round,
-        "curve": [[r.real_steps, round(r.selection.return_mean, 1)] for r in result.rounds if r.selection],
+        "curve": [[r.real_steps, round(r.selection.return_mean, 2)] for r in result.rounds if r.selection],
     }
 
 

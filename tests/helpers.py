@@ -25,6 +25,8 @@ from dreamray.envs.pool import EnvPool
 
 TOYS = Path(__file__).with_name("toy_envs.py")
 
+SIZED = ("mdn_rnn", "world_machine", "e2c", "rssm", "rssm_machine")
+
 # A whole run in about a second.
 TINY = [
     *(
@@ -38,7 +40,7 @@ TINY = [
         "collect.later_steps=100",
     ),
     *("env.batch=3", "env.max_steps=40"),
-    *(f"dynamics.{kind}.{key}=8" for kind in ("mdn_rnn", "world_machine", "e2c") for key in ("hidden", "head")),
+    *(f"dynamics.{kind}.{key}=8" for kind in SIZED for key in ("hidden", "head")),
     *("dynamics.batch=8", "dynamics.window=6"),
     *("dynamics.updates=60", "dynamics.later_updates=60"),
     *("controller.cma.population=6", "controller.cma.episodes=3", "controller.cma.generations=3"),
@@ -50,6 +52,8 @@ TINY = [
         "controller.actor_critic.later_updates=10",
     ),
     *("controller.mppi.updates=20", "controller.mppi.later_updates=10", "dynamics.mlp.layers=[16]"),
+    *("controller.a2c.updates=6", "controller.a2c.later_updates=2", "controller.a2c.batch=8"),
+    *("controller.a2c.horizon=3", "controller.a2c.layers=[16]", "dynamics.rssm.stem=8"),
     *("controller.ppo.iterations=12", "controller.ppo.later_iterations=6"),
     *("controller.ppo.rows=16", "controller.ppo.horizon=4", "controller.ppo.layers=[16]"),
     *("controller.ppo.learners=2", "controller.ppo.minibatches=1"),
@@ -61,6 +65,8 @@ TINY_ENCODER = [
 ]
 # The default model and controller, which are updated several times in a round.
 FREQUENT = ["dynamics.kind=mlp", "dynamics.later_updates=4", "collect.every=30"]
+ONLINE = ["dynamics.kind=rssm", "dynamics.updates=10", "dynamics.later_updates=2", "dynamics.window=10"]
+ONLINE += ["collect.every=40", "codec.updates=0", "codec.later_updates=0"]
 GUARDED = ["evaluation.checks=3", "evaluation.check_episodes=2"]
 # On top of those, enough to solve the Beacon env.
 BEACON = [

@@ -16,6 +16,7 @@ EVERYTHING = Dict(
     depth=Box(0, 10, (2, 18, 16)),
     others=Tuple([Discrete(3, start=-1), MultiBinary(2), Box(-1, 1, (2, 2), np.float64)]),
 )
+BOARDS = Dict(all=EVERYTHING, cells=Box(0, 9, (3, 3, 2), np.uint8), planes=MultiBinary((3, 4)))
 E2C = {"kind": "e2c", "habit_weight": 1, "expectation": 0.5}
 PANEL = Dict(dials=MultiDiscrete([3, 2], start=[5, 0]), levers=Tuple([Box(-2, 5, (2,)), Box(0, 9, (), np.int32)]))
 
@@ -26,8 +27,9 @@ PANEL = Dict(dials=MultiDiscrete([3, 2], start=[5, 0]), levers=Tuple([Box(-2, 5,
         (EVERYTHING, PANEL, {"action_repeat": 3, "image_size": (16, 32), "crop": (0.1, 1, 0, 0.9)}, {}),
         (Box(-1, 1, (3,)), Discrete(2), {}, {"dynamics": {"kind": "world_machine", "attention": 4}}),
         (Box(-1, 1, (3,)), Box(-1, 1, (2,)), {}, {"dynamics": E2C, "codec": {"frames": 3, "differences": True}}),
+        (BOARDS, PANEL, {"image_size": (16, 32)}, {"dynamics": {"kind": "rssm"}, "controller": {"kind": "a2c"}}),
     ],
-    ids=["mdn_rnn", "world_machine", "e2c"],
+    ids=["mdn_rnn", "world_machine", "e2c", "rssm"],
 )
 def test_onnxruntime_gives_the_agents_actions_over_whole_episodes(tmp_path, observation, action, env, sections):
     config = EnvConfig(**env)

@@ -28,8 +28,4 @@ def test_the_flat_table_gives_the_windows_of_its_episodes(shapes, steps):
     assert origin.tolist() == [[number, step] for number, each in enumerate(episodes) for step in range(len(each))]
     ours, plain = (dataclasses.asdict(each.windows(origin, steps)) for each in (replay, Sampler(episodes)))
     torch.testing.assert_close(ours, plain, atol=0, rtol=0)
-    assert [flags.sum() for flags in replay.flags()] == [
-        sum(episode.known_frames for episode in episodes),
-        len(origin) - (ended := sum(episode.ending == "terminated" for episode in episodes)),
-        ended,
-    ]
+    assert replay.known().sum() == sum(episode.known_frames for episode in episodes)

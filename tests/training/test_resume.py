@@ -11,7 +11,7 @@ import dreamray
 from dreamray.training import checkpoint
 from dreamray.training.folder import RunFolder, locked
 
-from helpers import FREQUENT, GUARDED, agent_bytes, toy, train_tiny
+from helpers import FREQUENT, GUARDED, ONLINE, agent_bytes, toy, train_tiny
 
 
 def everything(run):
@@ -31,6 +31,7 @@ def everything(run):
         ),
         ("pendulum", GUARDED),
         (toy("Beacon"), []),
+        (toy("Beacon"), ONLINE),
         ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),
         ("cartpole", ["dynamics.kind=world_machine"]),
         (toy("Puck"), ["env.max_steps=3", "finetune.steps=400", "dynamics.habit_weight=1", "rounds=1"]),
@@ -42,6 +43,7 @@ def everything(run):
         "frequent, curious and checked",
         "ppo",
         "pixels",
+        "state-space model",
         "real arena",
         "world machine",
         "curious and fine-tuned",

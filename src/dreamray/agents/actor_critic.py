@@ -14,23 +14,22 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from dreamray.agents.actor import Actor
 from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.agents.base import Cycle, Trainer
 from dreamray.agents.config import ControllerConfig
 from dreamray.agents.critic import Critic
-from dreamray.agents.network import NetworkController, Population, require_finite, with_habit
+from dreamray.agents.network import with_habit
 from dreamray.agents.starts import affordable, replayed_states
 from dreamray.agents.workers import Pools
 from dreamray.core.episode import Batch
 from dreamray.core.job import Metrics
-from dreamray.core.layout import Layout, gumbel
-from dreamray.core.protocols import Policy, State, copied, select_rows
-from dreamray.core.seeds import derive_seed, seeded, uniform_rows
+from dreamray.core.protocols import State, copied, select_rows
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.settings import Layers
 from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.base import DynamicsModel
-from dreamray.models.perceptron import Perceptron, activate
 
 # An update of the trainer improves the actor in so many batches of dreams, and then fits the critic to so many batches.
 _ACTOR_BATCHES, _CRITIC_BATCHES = 5, 10
@@ -39,7 +38,6 @@ _DREAMED_STEPS = 15 / 8
 _REAL_RETURN_STEPS = 3
 # As a multiple of the mean over a batch. A few dreams with contacts would otherwise decide each step.
 _STEEPEST_SLOPE = 2.0
-_MOST_NOISE_CORRELATION = 0.9
 _WARM_UP_BATCHES = 20
 _TARGET_RATE = 0.4
 _RECENT_SHARE = 0.25
@@ -84,59 +82,18 @@ class ActorCriticConfig(ControllerConfig):
         return f"controller.later_updates={2 * self.later_updates}"
 
 
-class ActorCritic(NetworkController):
-    """The actor's outputs are the logits of choices, the means of numbers before a tanh, and those numbers' spreads."""
-
+class ActorCritic(Actor):
     Config: ClassVar[type[ControllerConfig]] = ActorCriticConfig
     config: ActorCriticConfig
 
     def __init__(self, agent_spec: AgentSpec, dynamics: DynamicsModel) -> None:
-        layout = Layout.of(agent_spec.spec.action)
-        super().__init__(agent_spec, dynamics, layout.size + layout.continuous)
+        super().__init__(agent_spec, dynamics)
         # The trainer folds the inputs' units into the first layer.
         self.scale.fill_(dynamics.feature_size**0.5)
         self.critic = Critic(dynamics, self.config.layers)
 
     def trainer(self, agent: Agent, pools: Pools) -> Trainer:
         return ActorCriticTrainer(agent, pools)
-
-    def policy(self, dynamics: DynamicsModel, explore: bool = False) -> Policy:
-        return (_Noisy if explore else Population)(self, dynamics)
-
-    def activate(self, values: Tensor) -> Tensor:
-        return activate(values.mT).mT
-
-    def squash(self, numbers: Tensor) -> Tensor:
-        return numbers.tanh()
-
-    def log_std(self, outputs: Tensor) -> Tensor:
-        return (outputs[:, self.layout.size :] + 1.5).sigmoid() * 5.5 - 5
-
-    def perturbed(self, outputs: Tensor, normal: Tensor) -> Tensor:
-        """Outputs for which `to_action` gives a draw, from standard normal noise of an action's size."""
-        for_choices, for_numbers = self.layout.split(normal)
-        for_choices = (
-            gumbel(torch.special.ndtr(for_choices).clamp(1e-7, 1 - 1e-7)) if self.layout.choices else for_choices
-        )
-        return outputs[:, : self.layout.size] + torch.cat(
-            [for_choices, for_numbers * self.log_std(outputs).exp()], dim=1
-        )
-
-
-class _Noisy(Population):
-    """Each episode's noise has a correlation of its own from step to step, so both quick and long moves get tried."""
-
-    _controller: ActorCritic
-
-    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
-        # Random play has the keys from zero up.
-        uniform = uniform_rows(~state["rng_key"], self._controller.layout.size + 1)
-        noise = torch.special.ndtri(uniform[:, 1:])
-        correlation = memory.get("correlation", _MOST_NOISE_CORRELATION * uniform[:, :1])
-        if "noise" in memory:
-            noise = correlation * memory["noise"] + (1 - correlation.square()).sqrt() * noise
-        outputs = self._controller.perturbed(self.outputs(state, memory), noise)
-        return self._controller.to_action(outputs), memory | {"noise": noise, "correlation": correlation}
 
 
 class _Experience(NamedTuple):
@@ -154,8 +111,7 @@ class ActorCriticTrainer(Trainer):
         assert isinstance(controller, ActorCritic)
         self._controller, self._critic, self._config = controller, controller.critic, controller.config
         self._dynamics, self._layout = agent.dynamics, controller.layout
-        sizes = [agent.dynamics.feature_size, *self._config.layers, self._layout.size + self._layout.continuous]
-        self._actor, self._target = Perceptron(sizes, last_gain=0.01), copy.deepcopy(self._critic.networks)
+        self._actor, self._target = controller.new_network(self._config.layers), copy.deepcopy(self._critic.networks)
         self._optimisers = {
             name: Soap(network.parameters(), weight_decay=0.02, sample_every=4, renew_every=60)
             for name, network in {"actor": self._actor, "critic": self._critic.networks}.items()
@@ -285,15 +241,10 @@ class ActorCriticTrainer(Trainer):
 
     def _draw(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
         """An action, its entropy and its choices' probabilities. Gradients pass straight through a choice."""
-        controller, layout, outputs = self._controller, self._layout, self._outputs(state)
-        noise, probs = torch.randn(len(outputs), layout.size), outputs[:, :0]
-        scores, numbers = layout.split(controller.perturbed(outputs, noise))
-        log_slope = 2 * (math.log(2) - numbers - functional.softplus(-2 * numbers))
-        entropy = (log_slope + controller.log_std(outputs) + 0.5 * math.log(2 * math.pi * math.e)).sum(1)
-        action = layout.choose(scores.detach(), numbers.tanh())
+        layout, outputs = self._layout, self._outputs(state)
+        action, entropy, log_probs, _ = self._controller.draw(outputs, torch.randn(len(outputs), layout.size))
+        probs = log_probs.exp()
         if layout.choices:
-            log_probs = layout.log_probs(layout.split(outputs)[0]).T
-            entropy = entropy - ((probs := log_probs.exp()) * log_probs).sum(1)
             action = action + functional.pad(probs - probs.detach(), (0, layout.continuous))
         return action, entropy, probs
 
@@ -326,8 +277,7 @@ class ActorCriticTrainer(Trainer):
         units, layers = self._critic.standardise, [(weight.T, bias) for weight, bias in self._actor.layers]
         matrix = layers[0][0] / units.scale
         layers[0] = matrix, layers[0][1] - matrix @ units.centre
-        require_finite([weights := self._controller.flatten(layers)])
-        self._controller.weights.copy_(weights)
+        self._controller.adopt(layers)
 
 
 def _clipped(gradient: Tensor) -> Tensor:

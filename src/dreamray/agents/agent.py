@@ -125,7 +125,9 @@ class Agent(nn.Module):
     def _choose_precision(self, fastest: Precision) -> None:
         asked = self.config.dream.precision
         # A planner's dream must be the one that it plans in.
-        may_round = self.config.spec.all_images and not self.controller.plans
+        has_exact_numbers = self.codec.layout.continuous > self.codec.learned_size * self.codec.is_noisy
+        is_coarse = self.config.spec.all_images or (self.dynamics.learns_online and not has_exact_numbers)
+        may_round = is_coarse and not self.controller.plans
         self.dynamics.precision = asked if asked != "auto" else fastest if may_round else "fp32"
 
     def dream(self, starts: State | None = None, **changes: Any) -> Dream:

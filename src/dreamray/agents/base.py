@@ -37,6 +37,8 @@ class Cycle:
     """Multiplies learning rates. It falls as a budget runs out."""
     youth: float = 0.0
     """Falls from 1 towards 0 as real steps are gathered, and sooner under a small budget."""
+    rarity: float = 0.0
+    """Falls from 1 to 0 as rare rewards are found. It is 0 where they are not rare."""
     allowance: int | None = None
     """Raw steps that may be played in the real arena."""
 

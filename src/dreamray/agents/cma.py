@@ -101,7 +101,7 @@ class CmaTrainer(Trainer):
     def finished(self) -> bool:
         # Episodes cut shorter than any played so far would say little about a candidate.
         allowance = self._episode_allowance()
-        shortest = self.agent.config.env.action_repeat * self._cycle.replay.lengths.min()
+        shortest = self.agent.config.env.action_repeat * self._cycle.replay.whole.lengths.min()
         return super().finished or (allowance is not None and allowance < shortest)
 
     def begin(self, cycle: Cycle) -> None:

@@ -40,18 +40,24 @@ def some_states(agent: Agent, replay: Replay, most: int, rng: np.random.Generato
 
 @torch.no_grad()
 def replayed_states(dynamics: DynamicsModel, replay: Replay, positions: np.ndarray) -> State:
-    """The state at each `(episode, step)`, after following between one and two windows of real steps before it."""
+    """The state at each `(episode, step)`, after following between one and two windows of real steps before it.
+
+    An excerpt is followed from its beginning, where the memory is known.
+    """
     states = dynamics.start(torch.from_numpy(replay.codes[replay.firsts[positions[:, 0]] + positions[:, 1]]))
     if not dynamics.has_memory:
         return states
-    stretch = dynamics.config.window
+    stretch = int(replay.lengths.max()) if replay.excerpted else dynamics.config.window
     firsts = np.maximum(positions[:, 1] // stretch - 1, 0) * stretch
     origins, rows = np.unique(np.stack([positions[:, 0], firsts], axis=1), axis=0, return_inverse=True)
     leads = positions[:, 1] - firsts
     for top in range(0, len(origins), _ROWS_AT_ONCE):
         wanted = np.flatnonzero((rows >= top) & (rows < top + _ROWS_AT_ONCE))
-        batch = replay.windows(origins[top : top + _ROWS_AT_ONCE], 2 * stretch)
-        state = dynamics.start(batch.obs["mean"][:, 0])
+        batch = replay.windows(origins[top : top + _ROWS_AT_ONCE], leads[wanted].max())
+        if replay.excerpted:
+            state = dynamics.resume(batch.obs["mean"][:, 0], replay.excerpted.guesses[batch.origin[:, 0]])
+        else:
+            state = dynamics.start(batch.obs["mean"][:, 0])
         for step in range(leads[wanted].max() + 1):
             if step:
                 state = dynamics.observe(state, batch.action[:, step - 1], batch.obs["mean"][:, step])

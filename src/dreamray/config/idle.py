@@ -39,17 +39,19 @@ def refuse_idle_keys(typed: Mapping[str, Any], runs: Iterable[tuple[RunConfig, E
 
 def _idle_keys(config: RunConfig, spec: EnvSpec) -> Iterator[tuple[str, str]]:
     """Each with its reason. Of two reasons, the later is the more basic."""
-    has_images = bool(spec.image_keys)
+    has_images, encoder = bool(spec.image_keys), KINDS["dynamics"].find(config.dynamics.kind).Encoder
+    is_learned = config.codec.layers or any(encoder.learns(key, spec) for key in spec.shapes)
     rules = [
         (config.codec.frames == 1, "codec.frames is 1", "codec.differences"),
         (not config.finetune.steps, "finetune.steps is 0", _OF_FINETUNING),
         (not config.evaluation.checks, "evaluation.checks is 0", "evaluation.check_episodes"),
         (not pedals(spec.action, True).any(), "no action goes from zero upwards", "env.pedals"),
         (not has_images, "no observation is an image", _OF_IMAGES),
-        (not (has_images or config.codec.layers), "no observation is an image", _OF_A_LEARNED_ENCODER),
+        (not is_learned, "no observation is an image", _OF_A_LEARNED_ENCODER),
         (config.controller.arena == "real", "the controller is trained in the real env", _OF_TRAINING_DREAMS),
         (config.is_offline, "there is no env", _OF_REAL_PLAY),
     ]
     yield from ((key, reason) for holds, reason, keys in rules if holds for key in keys.split())
     for name in KINDS:
-        yield from ((f"{name}.{key}", reason) for key, reason in getattr(config, name).idle_keys().items())
+        for key, reason in getattr(config, name).idle_keys().items():
+            yield key if "." in key else f"{name}.{key}", reason

@@ -31,13 +31,16 @@ from dreamray.models.encoders.supervision import labelled_sides
 # For logs in which no episode reached a time limit.
 _LEAST_DREAM_STEPS = 1000
 CASES = {
-    "vectors": "no observation is an image, and there is an env",
+    "quick rounds": "there is an env, and no observation is an image or `collect.every` is above 0",
+    "images or categories": "some observation is an image, a choice or a grid of whole numbers, and there is an env",
+    "online model": "the dynamics model is a state-space model, and there is an env",
+    "images and rare updates": "`images` holds, and `collect.every` is 0",
     "numbers": "all observations are plain numbers, as a Box's are, and there is an env",
     "gradients": "`numbers` holds, and gradients pass through the dynamics model",
     "continuous actions": "no observation is an image, and some action is a Box",
     "images": "some observation is an image",
     "labelled vectors": "`codec.losses` is set, and no observation is an image",
-    "vectors and a budget": "`vectors` holds, and `budget.real_steps` is set",
+    "quick rounds and a budget": "`quick rounds` holds, and `budget.real_steps` is set",
     "frequent updates": "`collect.every` is above 0",
     "logs": "`collect.store` is set",
     "offline": "there is no env",
@@ -113,29 +116,35 @@ def with_defaults(settings: Table, spec: EnvSpec) -> RunConfig:
     for name, registry in KINDS.items():
         named = [kind_of(table.get(name)) for case, table in general.items() if case in cases]
         kinds[name] = {"kind": (kind := kind_of(settings.get(name)) or [*filter(None, named)][-1])}
-        cases |= {"gradients"} if "numbers" in cases and getattr(registry.find(kind), "has_gradients", False) else set()
+        if name == "dynamics":
+            model = registry.find(kind)
+            cases |= {"gradients"} if "numbers" in cases and model.has_gradients else set()
+            cases |= {"online model"} if model.learns_online and not asked.is_offline else set()
     own = [table for name, each in KINDS.items() for table in each.find(kinds[name]["kind"]).Config.default_tables()]
     while True:
         defaults = functools.reduce(merge, [table for case, table in [*general.items(), *own] if case in cases])
         config = RunConfig.parse(merge(defaults, settle_kinds(merge(settings, kinds))))
         found = _cases(config, spec) | config.dynamics.cases(cases) | config.controller.cases(cases)
-        if (found := found | (cases & {"gradients"})) == cases:
+        if (found := found | (cases & {"gradients", "online model"})) == cases:
             return config
         cases = found
 
 
 def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
     has_images = bool(spec.image_keys)
-    is_vector = not (has_images or config.is_offline)
+    is_vector, has_categories = not (has_images or config.is_offline), bool(spec.choice_keys or spec.grid_keys)
+    are_quick = is_vector or config.collect.every
     applies = {
         "always": True,
-        "vectors": is_vector,
-        "numbers": is_vector and not (spec.choice_keys or config.codec.layers or config.codec.losses),
+        "quick rounds": are_quick,
+        "numbers": is_vector and not (has_categories or config.codec.layers or config.codec.losses),
+        "images or categories": (has_images or has_categories) and not config.is_offline,
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
         "images": has_images,
         "labelled vectors": not has_images and config.codec.losses,
-        "vectors and a budget": is_vector and config.budget.real_steps,
+        "quick rounds and a budget": are_quick and config.budget.real_steps,
         "frequent updates": config.collect.every,
+        "images and rare updates": has_images and not config.collect.every,
         "logs": config.collect.store,
         "offline": config.is_offline,
         "real arena": config.controller.arena == "real",

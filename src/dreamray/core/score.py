@@ -46,12 +46,15 @@ class Score(Settings):
         sem = math.sqrt(squares / (count - 1) / count)
         return Score(return_mean=mean, return_sem=sem, episodes=count, success_rate=sum(rates) if rates else None)
 
-    def replaces(self, earlier: Score, guessed_spread: float = 0.0) -> bool:
+    def replaces(self, earlier: Score, guessed_spread: float = 0.0, usual: float = 0.0) -> bool:
         """Compares means less a standard error at one spread, so a few lucky episodes do not beat many.
 
-        A later agent's model has seen more, which counts where both have too few episodes to tell.
+        A later agent's model has seen more, which counts where both have too few episodes to tell. A few episodes that
+        all went well say little about their spread, so it is at least half the `usual` one.
         """
-        spread = max(earlier.error * math.sqrt(earlier.episodes), guessed_spread if earlier.episodes < 3 else 0)
+        spread = max(
+            earlier.error * math.sqrt(earlier.episodes), guessed_spread if earlier.episodes < 3 else 0, usual / 2
+        )
         doubt = self.episodes**-0.5 - earlier.episodes**-0.5 - _HEAD_START / max(self.episodes, earlier.episodes)
         return self.return_mean - earlier.return_mean >= spread * doubt
 
@@ -60,3 +63,9 @@ class Score(Settings):
         count = "in 1 episode" if self.episodes == 1 else f"+- {self.error:,.{digits}f} over {self.episodes:,} episodes"
         text = f"{self.return_mean:,.{digits}f} {count}"
         return text if self.success_rate is None else f"{text} ({self.success_rate:.0%} successes)"
+
+
+def usual_spread(scores: Sequence[Score]) -> float:
+    """The standard deviation of an episode's return around its own agent's mean."""
+    squares = sum(score.error**2 * score.episodes * (score.episodes - 1) for score in scores)
+    return math.sqrt(squares / max(1, sum(score.episodes - 1 for score in scores)))

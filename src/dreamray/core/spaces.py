@@ -192,6 +192,13 @@ class EnvSpec(Settings):
         return [key for key, part in images.items() if isinstance(part, BoxSpec) and not part.fits_bytes]
 
     @property
+    def grid_keys(self) -> list[str]:
+        """Of whole numbers in rows and columns, too few to be an image."""
+        boxes = {key: part for key, part in self.learned_parts.items() if isinstance(part, BoxSpec)}
+        grids = [key for key, box in boxes.items() if "int" in box.dtype and sum(side > 1 for side in box.shape) > 1]
+        return [key for key in grids if key not in self.image_keys]
+
+    @property
     def choice_keys(self) -> list[str]:
         return [key for key, part in self.learned_parts.items() if part.choices]
 

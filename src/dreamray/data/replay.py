@@ -4,11 +4,19 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from dreamray.core.episode import Episode
 from dreamray.data.sampler import Sampler
+
+
+class Excerpted(NamedTuple):
+    whole: Sampler
+    origin: np.ndarray
+    guesses: Tensor
 
 
 class Replay(Sampler):
@@ -21,6 +29,8 @@ class Replay(Sampler):
         super().__init__([])
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        # If its episodes are excerpts: all the whole ones, where each excerpt begins, and the model's memory there.
+        self.excerpted: Excerpted | None = None
 
     def add(self, episodes: Sequence[Episode], codes: Sequence[dict[str, np.ndarray]]) -> None:
         for episode, code in zip(episodes, codes, strict=True):
@@ -40,15 +50,27 @@ class Replay(Sampler):
         return self._table[:, self._columns["mean"]]
 
     @property
+    def actions(self) -> np.ndarray:
+        return self._table[:, self._actions]
+
+    @property
     def rewards(self) -> np.ndarray:
         return self._table[:, -1]
 
-    def flags(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each row: its observation is known, an ordinary step follows it, a terminating step does."""
-        lasts = self.firsts + self.lengths
-        is_known, is_ordinary, terminates = np.ones((3, len(self._table)), bool) & [[True], [True], [False]]
-        is_known[lasts], terminates[lasts - 1], is_ordinary[lasts] = self._has_last_obs, self.terminated, False
-        return is_known, is_ordinary & ~terminates, terminates
+    @property
+    def whole(self) -> Sampler:
+        return self.excerpted.whole if self.excerpted else self
+
+    @property
+    def first_codes(self) -> np.ndarray:
+        """Those that episodes begin with."""
+        return self.codes[self.firsts[self.excerpted.origin[:, 1] == 0] if self.excerpted else self.firsts]
+
+    def known(self) -> np.ndarray:
+        """Flags of the rows whose observation is."""
+        is_known = np.ones(len(self._table), bool)
+        is_known[self.firsts + self.lengths] = self._has_last_obs
+        return is_known
 
     def evenly(self, most: int) -> np.ndarray:
         """The positions of all steps, or of `most` evenly spaced ones. Their statistics move little as data grows."""

@@ -4,11 +4,13 @@ import copy
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from dreamray.core.episode import Ending, Episode
 from dreamray.core.errors import InputError
@@ -16,6 +18,7 @@ from dreamray.core.files import link_or_copy
 from dreamray.core.settings import Settings
 from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat, checksum, under_prefix
+from dreamray.data.compressed import BLOCK, Compressed, compress
 from dreamray.data.endings import undeclared_limit, under_limit
 
 _SHARD_BYTES = 2**24
@@ -34,17 +37,29 @@ class _ShardHeader(Settings):
     """Tells this shard's content from another's."""
     both_flags: tuple[int, ...] = ()
     """The episodes that ended with both of gymnasium's flags set."""
+    compressed: dict[str, Literal["uint8", "float32", "float64"]] = Field(default_factory=dict)
+    """The keys that are stored as `blocks.KEY` and `edges.KEY` in place of `obs.KEY`, with their types."""
 
     def fits(self, tensors: dict[str, torch.Tensor]) -> bool:
         steps, episodes = sum(self.steps), len(self.steps)
         shapes = {name: tuple(value.shape) for name, value in tensors.items()}
-        frames = {(steps + episodes,)} == {shape[:1] for name, shape in shapes.items() if "." in name}
+        lengths = {shape[:1] for name, shape in shapes.items() if name.startswith(("obs.", "label."))}
+        frames = lengths <= {(steps + episodes,)} and self.compressed.keys() <= self.spec.shapes.keys()
         wanted = {"action": (steps, self.spec.action.size), "reward": (steps,)}
-        wanted |= {f"obs.{key}": (steps + episodes, *shape) for key, shape in self.spec.shapes.items()}
+        for key, shape in self.spec.shapes.items():
+            if key in self.compressed:
+                wanted[f"edges.{key}"] = (-(-(steps + episodes) // BLOCK) + 1,)
+                frames &= f"blocks.{key}" in shapes
+            else:
+                wanted[f"obs.{key}"] = (steps + episodes, *shape)
         return frames and wanted.items() <= shapes.items() and len(self.endings) == len(self.has_last_obs) == episodes
 
 
 _SHARD = TensorFormat("episode shard", 2, _ShardHeader, "restore it from a copy", checksummed=False)
+
+
+def _damaged(path: Path, reason: str) -> InputError:
+    return _SHARD.damaged(path, reason)
 
 
 def shard_path(folder: Path, number: int) -> Path:
@@ -73,12 +88,19 @@ def write_shard(path: Path, spec: EnvSpec, episodes: Sequence[Episode]) -> None:
         ]
     tensors = {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns.items()}
     endings = [episode.ending for episode in episodes]
+    mark, compressed = zlib.crc32("".join(endings).encode(), checksum(tensors)), {}
+    for key in spec.shapes:
+        if packed := compress(frames := tensors[f"obs.{key}"].numpy()):
+            del tensors[f"obs.{key}"]
+            tensors[f"blocks.{key}"], tensors[f"edges.{key}"] = map(torch.from_numpy, packed)
+            compressed[key] = frames.dtype.name
     header = _ShardHeader(
         spec=spec,
         steps=list(map(len, episodes)),
         endings=endings,
         has_last_obs=[episode.has_last_obs for episode in episodes],
-        mark=zlib.crc32("".join(endings).encode(), checksum(tensors)),
+        mark=mark,
+        compressed=compressed,
         both_flags=[number for number, episode in enumerate(episodes) if episode.both_flags],
     )
     _SHARD.write(path, header, tensors)
@@ -162,10 +184,22 @@ class EpisodeStore:
             raise _SHARD.damaged(self._next_path(), "its arrays do not fit its header")
         obs, labels = ({k: v.numpy() for k, v in under_prefix(part, tensors).items()} for part in ("obs", "label"))
         action, reward = tensors["action"].numpy(), tensors["reward"].numpy()
+        packed = {
+            key: Compressed(
+                tensors[f"blocks.{key}"].numpy(),
+                tensors[f"edges.{key}"].numpy(),
+                (len(reward) + len(header.steps), *self.spec.shapes[key]),
+                np.dtype(dtype),
+                partial(_damaged, self._next_path()),
+            )
+            for key, dtype in header.compressed.items()
+        }
         shard, first, both_flags = [], 0, set(header.both_flags)
         for number, steps in enumerate(header.steps):
             acted, seen = slice(first, first + steps), slice(first + number, first + number + steps + 1)
-            frames, labelled = ({key: values[seen] for key, values in part.items()} for part in (obs, labels))
+            frames: dict[str, Any] = {key: values[seen] for key, values in obs.items()}
+            frames |= {key: values.view(seen) for key, values in packed.items()}
+            labelled = {key: values[seen] for key, values in labels.items()}
             ending, has_last_obs, both = header.endings[number], header.has_last_obs[number], number in both_flags
             shard.append(Episode(frames, action[acted], reward[acted], ending, has_last_obs, labelled, both))
             first += steps

@@ -38,7 +38,9 @@ class DynamicsModel(nn.Module):
     # The share of each batch that is drawn from the newest steps.
     recent_share = 0.0
     # The size of the states that training guesses for each step and keeps in a table; 0 if it needs none.
-    guess_size = 0
+    guess_size, guess_stride = 0, 1
+    # Whether it is fitted, with its encoder, on windows that start from that table, and dreams start from there too.
+    learns_online = False
     takes_choices = True
     # Whether its joint loss keeps z in shape by itself, in place of the encoder's KL term.
     has_prior = False
@@ -104,7 +106,7 @@ class DynamicsModel(nn.Module):
     def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
         """Weighted terms for `codes` of `[B, T+1, Z]`. Padding counts for nothing.
 
-        `guesses` are `[B, T+1, guess_size]`, and are overwritten with better ones.
+        `guesses` are `[B, T // guess_stride + 1, guess_size]`, and are overwritten with better ones.
         """
         raise NotImplementedError
 
@@ -117,6 +119,13 @@ class DynamicsModel(nn.Module):
 
     def start(self, code: Tensor) -> State:
         return {"z": code}
+
+    def guess(self, state: State) -> Tensor:
+        """`[B, guess_size]` in [-1, 1]: what the table keeps of a state."""
+        return state["h"]
+
+    def resume(self, code: Tensor, guess: Tensor) -> State:
+        return self.start(code) | {"h": guess}
 
     def observe(self, state: State, action: Tensor, next_code: Tensor) -> State:
         return {"z": next_code}

@@ -76,7 +76,7 @@ def _check_training(model: DynamicsModel, codes: Tensor, actions: Tensor) -> Non
     batch = Batch({}, actions * valid.unsqueeze(2), torch.randn(_ROWS, _STEPS) * valid, ends, valid, valid, origin)
 
     def loss(codes: Tensor, batch: Batch) -> Tensor:
-        guesses = [torch.zeros(_ROWS, _STEPS + 1, model.guess_size)] if model.guess_size else []
+        guesses = [torch.zeros(_ROWS, _STEPS // model.guess_stride + 1, model.guess_size)] if model.guess_size else []
         return torch.stack(list(model.loss(codes, batch, *guesses).values())).sum()
 
     padding = ~batch.seen.unsqueeze(2)

@@ -75,6 +75,6 @@ def steps_and_changes(batch: Batch) -> tuple[Tensor, Tensor]:
     """An ensemble's inputs and targets, from windows of one step. A change that was not seen counts as none."""
     codes = batch.obs["mean"]
     changes = codes.diff(dim=1)[:, 0] * batch.has_next
-    return torch.cat([codes[:, 0], batch.action[:, 0]], dim=1), changes / changes.square().mean(0).sqrt().clamp(
-        min=1e-6
-    )
+    # Dreamed codes carry the encoder's noise, which must not count as new.
+    first = codes[:, 0] + batch.obs["std"][:, 0] * torch.randn_like(codes[:, 0]) if "std" in batch.obs else codes[:, 0]
+    return torch.cat([first, batch.action[:, 0]], dim=1), changes / changes.square().mean(0).sqrt().clamp(min=1e-6)

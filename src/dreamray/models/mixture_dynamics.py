@@ -1,6 +1,7 @@
 """Dynamics models that predict, from a memory of the past, a mixture over the next code."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from dreamray.core.episode import Batch
 from dreamray.core.layout import Layout, gumbel
-from dreamray.core.protocols import State, Step
+from dreamray.core.protocols import Gaussian, State, Step
 from dreamray.core.settings import Options
 from dreamray.models.base import DynamicsModel, mean_where
 from dreamray.models.config import DynamicsModelConfig, Precision
@@ -79,7 +80,7 @@ class PluginConfig(MixtureDynamicsConfig):
     """Its own settings."""
 
 
-class _Products(NamedTuple):
+class Products(NamedTuple):
     remember: Remember
     head: Product | None
     mixture: Product
@@ -104,6 +105,17 @@ class MixtureDynamics(DynamicsModel):
         self.mixture = Mixture(code.continuous, config.mixtures, config.joint_mixture and bool(code.continuous))
         self.noise_size = code.one_hot_size + self.mixture.noise_size
         self.build_memory(code_size, action_size)
+        self.build_heads(inputs)
+        reach = min(config.foresight_steps, config.window // 2)
+        has_foresight = config.foresight_weight and config.hidden and reach >= 2
+        self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
+        self.feature_size = self.features(self.start(torch.zeros(1, code_size))).shape[1]
+        self._packed: dict[Precision, Products] = {}
+        self.register_load_state_dict_post_hook(lambda module, _: module._packed.clear())
+
+    def build_heads(self, inputs: int) -> None:
+        """`inputs` counts the numbers of z and the action."""
+        config, code = self.config, self.layout
         # One layer feeds both outputs: the mixture gets `head` of its units, and the outcome the rest.
         self._head_units = [config.head, (config.head + 1) // 2]
         self.head = nn.Linear(inputs + config.hidden, sum(self._head_units)) if config.head else None
@@ -112,12 +124,6 @@ class MixtureDynamics(DynamicsModel):
         self.inertia = nn.Parameter(torch.zeros(code.one_hot_size)) if code.choices else None
         self.outcome_output = nn.Linear(self._head_units[1] or config.hidden, 3)
         nn.init.constant_(self.outcome_output.bias[1:2], -4.0)  # endings are rare
-        reach = min(config.foresight_steps, config.window // 2)
-        has_foresight = config.foresight_weight and config.hidden and reach >= 2
-        self.foresight = Foresight(config.hidden, action_size, reach, config.end_dropout) if has_foresight else None
-        self.feature_size = self.features(self.start(torch.zeros(1, code_size))).shape[1]
-        self._packed: dict[Precision, _Products] = {}
-        self.register_load_state_dict_post_hook(lambda module, _: module._packed.clear())
 
     def train(self, mode: bool = True) -> Self:
         self._packed.clear()
@@ -128,35 +134,48 @@ class MixtureDynamics(DynamicsModel):
         self._packed.clear()
 
     def loss(self, codes: Tensor, batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
-        valid = batch.valid
+        return self._terms(codes, Gaussian(codes, torch.zeros_like(codes)), batch, guesses)
+
+    def _terms(self, codes: Tensor, targets: Gaussian, batch: Batch, guesses: Tensor | None) -> dict[str, Tensor]:
+        """`codes` are fed in, and were drawn from `targets`."""
         current = codes[:, :-1]
         if self.training and self.config.jitter:
             current = current + torch.randn_like(current) * (self.config.jitter * self.change_scale)
-        inputs = torch.cat([current, batch.action], dim=2)
         memory, own_terms = self._remember_all(current, codes, batch, guesses)
-        for_mixture = for_outcome = memory[valid]
-        if self.head is not None:
-            units = functional.relu6(self.head(torch.cat([inputs[valid], for_mixture], dim=1)))
-            for_mixture, for_outcome = units.split(self._head_units, dim=1)
-        has_next, terminated = batch.has_next[valid], batch.terminated[valid]
-        logits, mixture = self.layout.split(self.mixture_output(for_mixture))
-        (chosen, before), (following, after) = self.layout.split(current), self.layout.split(codes[:, 1:])
-        terms = {}
-        if self.layout.continuous:
-            change = (after - before)[valid] / self.layout.split(self.change_scale)[1]
-            terms["code"] = mean_where(self.mixture.negative_log_likelihood(mixture, change), has_next)
-        if self.layout.choices:
-            log_probs = self.layout.log_probs(self._with_inertia(logits.float(), chosen[valid]))
-            # Of steps that go on: a dream that has survived must not find itself in the pit that it did not fall into.
-            terms["choices"] = mean_where(-(log_probs * following[valid].T).sum(0), has_next & ~terminated)
-        rewards = self.outcome_output(for_outcome)[:, ::2]
-        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
-        terms |= self._outcome_terms(rewards, end, batch)
+        following = Gaussian(*(part[:, 1:][batch.valid] for part in targets))
+        terms = self._head_terms(current[batch.valid], memory[batch.valid], following, batch)
         if self.foresight is not None:
             terms["foresight"] = self.config.foresight_weight * self.foresight.loss(memory, batch)
         if self.habit is not None:
             terms |= self._habit_terms({"z": current, "h": functional.pad(memory, (0, 0, 1, -1))}, batch)
         return terms | own_terms
+
+    def _head_terms(self, z: Tensor, h: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
+        """For the batch's valid steps: their codes, the memory after them, and the next codes."""
+        for_mixture = for_outcome = h
+        if self.head is not None:
+            units = functional.relu6(self.head(torch.cat([z, batch.action[batch.valid], h], dim=1)))
+            for_mixture, for_outcome = units.split(self._head_units, dim=1)
+        logits, mixture = self.layout.split(self.mixture_output(for_mixture))
+        chosen, before = self.layout.split(z)
+        terms = self._code_terms(self._with_inertia(logits.float(), chosen), before, mixture, following, batch)
+        rewards = self.outcome_output(for_outcome)[:, ::2]
+        end = self.outcome_output(functional.dropout(for_outcome, self.config.end_dropout, self.training))[:, 1]
+        return terms | self._outcome_terms(rewards, end, batch)
+
+    def _code_terms(
+        self, logits: Tensor, base: Tensor, mixture: Tensor, following: Gaussian, batch: Batch
+    ) -> dict[str, Tensor]:
+        """The mixture is over the next numbers less `base`."""
+        has_next, terminated, terms = batch.has_next[batch.valid], batch.terminated[batch.valid], {}
+        (chosen, after), (_, std), (_, scale) = map(self.layout.split, (*following, self.change_scale))
+        if self.layout.continuous:
+            surprise = self.mixture.negative_log_likelihood(mixture, (after - base) / scale, (std / scale).square())
+            terms["code"] = mean_where(surprise, has_next)
+        if self.layout.choices:
+            # Of steps that go on: a dream that has survived must not find itself in the pit that it did not fall into.
+            terms["choices"] = mean_where(-(self.layout.log_probs(logits) * chosen.T).sum(0), has_next & ~terminated)
+        return terms
 
     def build_memory(self, code_size: int, action_size: int) -> None:
         """Make the memory's layers."""
@@ -195,17 +214,17 @@ class MixtureDynamics(DynamicsModel):
         return torch.cat([state[key] for key in self.config.features if key in state], dim=1)
 
     def _with_inertia(self, logits: Tensor, chosen: Tensor) -> Tensor:
-        assert self.inertia is not None
-        return torch.addcmul(logits, chosen, self.inertia, value=_INERTIA_GAIN)
+        return logits if self.inertia is None else torch.addcmul(logits, chosen, self.inertia, value=_INERTIA_GAIN)
 
     def _draw_code(self, z: Tensor, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
         if not self.layout.choices:
             return torch.addcmul(z, self.mixture.sample(output, noise, temperature), self.change_scale)
-        (chosen, numbers), (logits, output), (rng_key, noise) = map(self.layout.split, (z, output, noise))
+        (chosen, numbers), (logits, output), (for_choices, noise) = map(self.layout.split, (z, output, noise))
         if self.layout.continuous:
             change = self.mixture.sample(output, noise, temperature)
             numbers = torch.addcmul(numbers, change, self.layout.split(self.change_scale)[1])
-        return self.layout.choose(self._with_inertia(logits, chosen).detach().add_(rng_key, alpha=temperature), numbers)
+        scores = self._with_inertia(logits, chosen).detach().add_(for_choices, alpha=temperature)
+        return self.layout.choose(scores, numbers)
 
     def _remember_all(
         self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None
@@ -221,25 +240,19 @@ class MixtureDynamics(DynamicsModel):
         """`input_range` bounds z, the action and `h`, side by side."""
         return torch.no_grad()(self.remember)
 
-    def _products(self, precision: Precision) -> _Products:
+    def _products(self, precision: Precision) -> Products:
         if precision not in self._packed:
             self._packed[precision] = self._pack(precision)
         return self._packed[precision]
 
     @torch.no_grad()
-    def _pack(self, precision: Precision) -> _Products:
+    def _pack(self, precision: Precision) -> Products:
         tensor = self.code_range.new_tensor  # on the model's device
-        unit_range = tensor([[-1.0], [1.0]])
-        input_range = torch.cat([self.code_range, unit_range.expand(2, self.action_size + self.config.hidden)], dim=1)
-        output_range = unit_range if self.head is None else tensor([[0.0], [6.0]])
-
-        def pack(weight: Tensor, bias: Tensor, bounds: Tensor, precision: Precision = precision) -> Product:
-            low, high = bounds.expand(2, weight.shape[1])
-            return make_product(weight, bias, low, high, precision)
-
+        output_range = tensor([[-1.0], [1.0]] if self.head is None else [[0.0], [6.0]])
+        input_range, pack = self._input_range(), partial(packed, precision=precision)
         outcome_scale = torch.stack([self.reward_scale[0], tensor(1.0), self.reward_scale[1]])
         outcome_shift = torch.stack([self.reward_centre[0], tensor(0.0), self.reward_centre[1]])
-        return _Products(
+        return Products(
             remember=self._pack_memory(pack, input_range),
             head=None if self.head is None else pack(self.head.weight, self.head.bias, input_range),
             mixture=pack(self.mixture_output.weight, self.mixture_output.bias, output_range),
@@ -247,6 +260,16 @@ class MixtureDynamics(DynamicsModel):
                 self.outcome_output.weight * outcome_scale[:, None],
                 self.outcome_output.bias * outcome_scale + outcome_shift,
                 output_range,
-                "fp32",
+                precision="fp32",
             ),
         )
+
+    def _input_range(self) -> Tensor:
+        """Of z, the action and `h`, side by side."""
+        unit_range = self.code_range.new_tensor([[-1.0], [1.0]])
+        return torch.cat([self.code_range, unit_range.expand(2, self.action_size + self.config.hidden)], dim=1)
+
+
+def packed(weight: Tensor, bias: Tensor, bounds: Tensor, precision: Precision) -> Product:
+    low, high = bounds.expand(2, weight.shape[1])
+    return make_product(weight, bias, low, high, precision)

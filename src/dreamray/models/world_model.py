@@ -47,11 +47,23 @@ class WorldModel(nn.Module):
     def loss(self, frames: tuple[Observed, Labelled], batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
         """Of fitting both parts together. The observations are those of the batch's windows, `[B, T+1, ...]`."""
         (obs, labelled), codec = frames, self.codec
-        flat = codec.encode({key: values.flatten(0, 1) for key, values in obs.items()})
-        posterior = Gaussian(*(part.unflatten(0, batch.seen.shape) for part in flat))
+        seen = batch.seen
+
+        def at(places: Tensor) -> Observed:
+            return {key: values.flatten(0, 1).index_select(0, places) for key, values in obs.items()}
+
+        # Padding is not encoded, and its noise is only kept from being zero.
+        known = seen.flatten().nonzero()[:, 0]
+        posterior = Gaussian(
+            *(
+                part.new_full((seen.numel(), part.shape[1]), filler).index_copy(0, known, part).unflatten(0, seen.shape)
+                for part, filler in zip(codec.encode(at(known)), (0.0, 1.0), strict=True)
+            )
+        )
 
         def decoding(codes: Tensor, counted: Tensor) -> Tensor:
-            return codec.error(codes[counted], {key: values[counted] for key, values in obs.items()})
+            places = counted.flatten().nonzero()[:, 0]
+            return codec.error(codes[counted], at(places), at(places - (places % seen.shape[1] > 0).long()))
 
         terms = self.dynamics.joint_loss(posterior, decoding, batch, guesses)
         if not self.dynamics.has_prior:

@@ -11,7 +11,6 @@ from dreamray.config.run import RunConfig
 from dreamray.config.stages import USUAL_EPISODES, USUAL_STEPS
 from dreamray.core.job import finish
 from dreamray.core.threads import core_count
-from dreamray.data.sampler import Sampler
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.training.budget import MOST_ROUND_STEPS
@@ -23,6 +22,7 @@ from dreamray.training.model_fits import (
     codec_trainer,
     dynamics_fit,
     dynamics_trainer,
+    observed,
     prepare_dynamics,
 )
 
@@ -60,7 +60,7 @@ def estimate(config: RunConfig, agent: Agent, store: EpisodeStore, pools: Pools,
         for is_first in (True, False)
     ]
     codec, dynamics = codec_trainer(agent, pools), dynamics_trainer(agent, pools)
-    sampler = Sampler(store.episodes) if config.dynamics.joint else replay
+    sampler = observed(agent, store) if config.dynamics.joint else replay
     costs = {
         "encoder": _fit_seconds(
             codec, [codec_fit(agent, store, cycle) for cycle in cycles if agent.codec.learned_size]

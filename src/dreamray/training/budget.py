@@ -21,6 +21,8 @@ _SETTLING_SHARE, _LAST_RATE = 0.4, 0.3
 _YOUTH_STEPS, _YOUTH_SHARE = 15_000, 0.25
 # A target is not judged on fewer episodes than this, however long they are. An agent may fail in one of several.
 _LEAST_TARGET_EPISODES = 10
+# With frequent updates, a collected episode is cut once it has this many agent steps and this share of all so far.
+_LEAST_CUT_STEPS, _CUT_SHARE = 1000, 0.2
 
 
 def most_steps(config: RunConfig, rounds: int) -> int | None:
@@ -114,6 +116,18 @@ class Budget:
         if self._config.collect.every and self.progress.cycles:
             return max(0, (self.left or 0) - self.progress.longest_episode)
         return self._room_to_collect
+
+    @property
+    def longest_collected(self) -> int | None:
+        """Models are updated between episodes, so one that an untrained agent never ends must not eat the budget."""
+        least = _LEAST_CUT_STEPS * self._config.env.action_repeat
+        return max(least, int(self.progress.real_steps * _CUT_SHARE)) if self._config.collect.every else None
+
+    @property
+    def longest_selected(self) -> int | None:
+        """An episode that is cut has no score, so the last round's are not."""
+        is_last = self.progress.round >= self._config.rounds
+        return None if is_last or self.longest_collected is None else 2 * self.longest_collected
 
     @property
     def for_selection(self) -> int | None:

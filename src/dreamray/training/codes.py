@@ -47,19 +47,23 @@ class Encoding:
 
 def replay_of(agent: Agent, episodes: Sequence[Episode]) -> Replay:
     replay = Replay()
-    replay.add(episodes, [_encode(agent, episode) for episode in episodes])
+    replay.add(episodes, _encode(agent, episodes))
     return replay
 
 
 def _encode_all(episodes: list[Episode], pool: EnvPool, payload: Payload) -> list[dict[str, np.ndarray]]:
-    return [_encode(payload.agent, episode) for episode in episodes]
+    return _encode(payload.agent, episodes)
 
 
 @torch.inference_mode()
-def _encode(agent: Agent, episode: Episode) -> dict[str, np.ndarray]:
+def _encode(agent: Agent, episodes: Sequence[Episode]) -> list[dict[str, np.ndarray]]:
+    return [_encode_one(agent, episode) for episode in episodes]
+
+
+def _encode_one(agent: Agent, episode: Episode) -> dict[str, np.ndarray]:
     parts = []
     for first in range(0, len(episode) + 1, _FRAMES_AT_ONCE):
         frames = {key: values[first : first + _FRAMES_AT_ONCE] for key, values in episode.obs.items()}
         parts.append(agent.codec.encode({key: torch.tensor(v, device=agent.device) for key, v in frames.items()}))
     mean, std = (torch.cat(pieces).cpu().numpy() for pieces in zip(*parts, strict=True))
-    return {"mean": mean, "std": std} if agent.config.spec.image_keys else {"mean": mean}
+    return {"mean": mean, "std": std} if agent.codec.is_noisy else {"mean": mean}

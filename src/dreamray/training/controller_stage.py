@@ -39,7 +39,7 @@ class ControllerStage:
         if agent.follows_goals:
             return
         cycle = replace(cycle, is_first=cycle.is_first or afresh, allowance=budget.before_selection)
-        cycle = replace(cycle, payload=self._with_doubt(cycle, is_resumed))
+        cycle = self._with_doubt(cycle, is_resumed)
         trainer = state.trainer("controller", lambda: agent.controller.trainer(agent, self.pools))
         trainer.begin(cycle)
         if budget.checks and trainer.total and isinstance(agent.controller, NetworkController):
@@ -74,13 +74,13 @@ class ControllerStage:
                     "no info['goal'] was given, so the planner's own goal is the observation after the highest reward"
                 )
 
-    def _with_doubt(self, cycle: Cycle, is_resumed: bool) -> Payload:
+    def _with_doubt(self, cycle: Cycle, is_resumed: bool) -> Cycle:
         state, agent, progress = self.state, self.state.agent, self.state.progress
         # With no env, nothing that curiosity finds could be looked at.
         weight = progress.config.dream.curiosity if progress.config.dreams_and_plays else 0.0
         if weight == "auto":
-            share, prize = rarity(cycle.replay.episodes, agent.controller.layout)
-            weight = share * prize
+            share, prize = rarity(cycle.replay.whole.episodes, agent.controller.layout)
+            weight, cycle = share * prize, replace(cycle, rarity=share)
             if share == 1 and progress.aimless_rounds < progress.round:
                 progress.aimless_rounds = progress.round
                 state.display.say(
@@ -89,11 +89,11 @@ class ControllerStage:
         else:
             weight *= agent.dynamics.typical_reward()
         if not (weight or agent.ensemble):
-            return cycle.payload
+            return cycle
         trainer = state.trainer("ensemble", lambda: EnsembleTrainer(agent, self.pools))
         if not is_resumed:
             trainer.fit(cycle)
-        return Payload(agent, None, trainer.ensemble, weight) if weight else cycle.payload
+        return replace(cycle, payload=Payload(agent, None, trainer.ensemble, weight)) if weight else cycle
 
     def _check(self, trainer: Trainer, seed: int, weights: Tensor) -> Played:
         config, players = self.state.progress.config, trainer.players

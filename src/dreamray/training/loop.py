@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from dreamray.agents.tasks import dream_returns
 from dreamray.agents.workers import Payload
 from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError, RunError
-from dreamray.core.score import Score
+from dreamray.core.score import Score, usual_spread
 from dreamray.core.seeds import derive_seed, training_seed
 from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.core.spaces import EnvSpec
@@ -130,7 +131,8 @@ class CoTraining:
 
     def _collect(self, seed: int) -> None:
         progress, config, first = self.progress, self._config.collect, not self.progress.cycles
-        bounds = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
+        asked = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
+        bounds = replace(asked, episode_steps=config.episode_steps or self._budget.longest_collected)
         if first and config.store:
             self._state.run("logs", OfflineLoader(self._named_stores[config.store], self._store))
         steps, before = self._budget.to_collect, progress.real_steps
@@ -153,7 +155,7 @@ class CoTraining:
                     f"round {self._round}  {progress.real_steps:,} real steps  return {score.return_mean:.4g}"
                 )
             return
-        if score and bounds == WHOLE:
+        if score and asked == WHOLE:
             progress.random_return = score.return_mean
         if (share := stuck_share(self._store)) >= _MUCH_STUCK:
             self._state.display.say(
@@ -165,7 +167,7 @@ class CoTraining:
         progress, replay = self.progress, self._models.encode()
         ControllerStage(self._state, self._pools).run(self._models.cycle(seed))
         progress.cycles, progress.round_cycles = progress.cycles + 1, progress.round_cycles + 1
-        progress.learned_steps = int(replay.lengths.sum())
+        progress.learned_steps = int(replay.whole.lengths.sum())
 
     def _select(self, seed: int) -> None:
         progress, number = self.progress, self._round
@@ -177,6 +179,7 @@ class CoTraining:
             enough=self._budget.for_selection,
             target=config.target_return,
             enough_on_target=self._budget.for_confirming,
+            bounds=Bounds(episode_steps=self._budget.longest_selected),
         )
         self._models.draw_pictures()
         dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
@@ -185,9 +188,9 @@ class CoTraining:
         dream_return, temperature = float(dreamed.mean()), self._agent.temperature
         # Not against the kept round alone, or a row of slightly worse agents could add up.
         earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
-        kept = not earlier or (
-            score is not None and all(score.replaces(e, float(dreamed.std(ddof=1))) for e in earlier)
-        )
+        since = [record.selection for record in progress.rounds[max(0, progress.best_round - 1) :] if record.selection]
+        spreads = float(dreamed.std(ddof=1)), usual_spread(since)
+        kept = not earlier or (score is not None and all(score.replaces(e, *spreads) for e in earlier))
         if kept:
             self._state.folder.result.unlink(missing_ok=True)
             self._agent.save(self._state.folder.agent)
@@ -207,7 +210,7 @@ class CoTraining:
         progress.round_seconds.append(sum(progress.seconds.values()))
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.logger.scalars("round", number, progress.real_steps, returns)
-        unscored = f"not scored, for want of {'an env' if self._config.is_offline else 'budget'}"
+        unscored = f"not scored, for want of {'an env' if self._config.is_offline else 'steps to finish an episode'}"
         self._state.display.say(
             f"round {number}: real {score or unscored}, dream {dream_return:.5g}, "
             f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"

@@ -13,6 +13,7 @@ from dreamray.agents.base import Cycle
 from dreamray.agents.workers import Pools
 from dreamray.core.episode import Batch
 from dreamray.data.endings import LEAST_REPEATS
+from dreamray.data.prioritised import Prioritised
 from dreamray.data.replay import Replay
 from dreamray.data.sampler import Sampler
 from dreamray.data.store import EpisodeStore
@@ -50,8 +51,14 @@ def codec_fit(agent: Agent, store: EpisodeStore, cycle: Cycle, supervision: Supe
 
 def dynamics_trainer(agent: Agent, pools: Pools, supervision: Supervision | None = None) -> ModelTrainer:
     equip = partial(_joint, supervision.outputs if supervision else {}) if agent.config.dynamics.joint else None
-    table = StateTable(agent.dynamics.guess_size) if agent.dynamics.guess_size else None
+    table = StateTable(agent.dynamics.guess_size, agent.dynamics.guess_stride) if agent.dynamics.guess_size else None
     return ModelTrainer("dynamics", agent, pools, equip, table)
+
+
+def observed(agent: Agent, store: EpisodeStore) -> Sampler:
+    """What a joint fit draws its windows from."""
+    dynamics = agent.dynamics
+    return Prioritised(store.episodes, dynamics.guess_stride) if dynamics.learns_online else Sampler(store.episodes)
 
 
 def dynamics_fit(
@@ -84,25 +91,26 @@ def some_steps(replay: Replay) -> Batch:
 
 def prepare_dynamics(agent: Agent, replay: Replay, is_first: bool, seed: int) -> None:
     """Set the model's units, and where dreams start, how long they last and their bounds."""
-    dynamics, env, lengths = agent.dynamics, agent.config.env, replay.lengths
+    dynamics, env, whole = agent.dynamics, agent.config.env, replay.whole
     if is_first or dynamics.recalibrates:
         batch = some_steps(replay)
         dynamics.calibrate(_draw_codes(batch, np.random.default_rng(seed), dynamics.config.code_noise), batch)
-    is_known, is_ordinary, terminates = replay.flags()
-    ordinary, last = replay.rewards[is_ordinary], replay.rewards[terminates]
+    lengths, paid = whole.lengths, np.concatenate([episode.reward for episode in whole.episodes], dtype=np.float32)
+    ends = (lengths.cumsum() - 1)[whole.terminated]
+    ordinary, last = np.delete(paid, ends), paid[ends]
     rewards = [values if len(values) else other for values, other in [(ordinary, last), (last, ordinary)]]
-    known = is_known[:, None]
+    known = replay.known()[:, None]
     code_range = [replay.codes.min(0, initial=np.inf, where=known), replay.codes.max(0, initial=-np.inf, where=known)]
     dynamics.confine(
         torch.tensor(np.array(code_range)), torch.tensor(np.array([[v.min(), v.max()] for v in rewards])).T
     )
-    longest, terminated = lengths.max(), lengths[replay.terminated]
+    longest, terminated = lengths.max(), lengths[whole.terminated]
     lengths_are_fixed = not len(terminated) or (terminated.min() == longest and len(terminated) >= LEAST_REPEATS)
     dynamics.note_endings(bool(len(terminated)), bool(lengths_are_fixed))
-    agent.first_codes = torch.from_numpy(replay.codes[replay.firsts[-_FIRST_CODES:]])
+    agent.first_codes = torch.from_numpy(replay.first_codes[-_FIRST_CODES:])
     # An env may keep a time limit of its own without declaring it.
     declared = -(-env.step_limit // env.action_repeat)
-    is_limit = env.id and any(replay.episodes[n].ending == "truncated" for n in np.flatnonzero(lengths == longest))
+    is_limit = env.id and any(whole.episodes[n].ending == "truncated" for n in np.flatnonzero(lengths == longest))
     agent.episode_steps.fill_(min(int(longest), declared) if is_limit else declared)
 
 

@@ -1,17 +1,20 @@
 """A cycle's fits of the encoder and of the dynamics model, and their pictures."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
 from dreamray.agents.workers import Payload
-from dreamray.core.seeds import seeded
+from dreamray.core.episode import Episode
+from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import checksum
-from dreamray.data.replay import Replay
-from dreamray.data.sampler import Sampler
+from dreamray.data.prioritised import Prioritised
+from dreamray.data.replay import Excerpted, Replay
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.models.encoders.supervision import Supervision
@@ -27,6 +30,7 @@ from dreamray.training.model_fits import (
     codec_trainer,
     dynamics_fit,
     dynamics_trainer,
+    observed,
     prepare_dynamics,
 )
 from dreamray.training.pools import WorkerPools
@@ -34,6 +38,10 @@ from dreamray.training.pools import WorkerPools
 _EARLY_STEPS = 2000
 # Logs may bring far more steps at once than are worth waiting for.
 _MOST_STRETCH = 100
+# The steps that are encoded for a cycle's dreams to start from: for each `collect.every` steps, and at most.
+_EXCERPT_STEPS, _MOST_EXCERPT_STEPS = 1024, 16_384
+_EXCERPT_WINDOW, _OPENINGS = 16, 16
+_EPISODES_AT_ONCE = 512
 
 
 class ModelStages:
@@ -42,7 +50,8 @@ class ModelStages:
     def __init__(self, state: RunState, pools: WorkerPools, named_stores: dict[str, EpisodeStore]) -> None:
         self._state, self._pools, self._named_stores = state, pools, named_stores
         self._progress, self._store = state.progress, state.store
-        self._replay, self._encoded_by = Replay(state.folder.path), 0
+        self._replay = Replay(state.folder.path)
+        self._encoded_by: int | None = None
 
     def cycle(self, seed: int) -> Cycle:
         """Its replay buffer holds what `encode` has put there."""
@@ -88,19 +97,64 @@ class ModelStages:
                 with seeded(seed):
                     agent.dynamics.load_state_dict(Agent(agent.config).dynamics.state_dict())
                 state.forget("dynamics")
-            prepare_dynamics(agent, self.encode(), self.cycle(seed).is_first, seed)
-        sampler, supervision = (Sampler(self._seen().episodes), self._supervision()) if joint else (self.encode(), None)
-        trainer = state.trainer("dynamics", lambda: dynamics_trainer(agent, self._pools, supervision))
+            is_first = self.cycle(seed).is_first
+            if agent.dynamics.learns_online:
+                self._guess_new_states()
+                self._draw_excerpts(_EXCERPT_STEPS if is_first else 0)
+            prepare_dynamics(agent, self.encode(), is_first, seed)
+        sampler = observed(agent, self._seen()) if joint else self.encode()
+        supervision, trainer = self._supervision() if joint else None, self._dynamics_trainer()
         self._fit(trainer, dynamics_fit(agent, sampler, self.cycle(seed), trainer.table, supervision))
         if joint:
+            self._encoded_by = None
             prepare_dynamics(agent, self.encode(), False, seed)
 
     def encode(self) -> Replay:
-        """The fitted episodes as codes of the present encoder. Only what it has not encoded yet costs time."""
+        """The fitted episodes as codes of the present encoder. Only what it has not encoded yet costs time.
+
+        For a model that changes its encoder all the time, they are excerpts, drawn anew after each fit.
+        """
+        if self._state.agent.dynamics.learns_online:
+            if self._encoded_by is None:
+                stretch = self.cycle(0).stretch or math.inf
+                self._draw_excerpts(int(min(_EXCERPT_STEPS * stretch, _MOST_EXCERPT_STEPS)))
+            return self._replay
         if (mark := checksum(self._state.agent.codec.state_dict())) != self._encoded_by:
             self._replay, self._encoded_by = Replay(self._state.folder.path), mark
-        self._state.run("encode", Encoding(self._state.agent, self._seen().episodes, self._pools.fitter, self._replay))
+        self._encode(self._seen().episodes, self._replay)
         return self._replay
+
+    def _encode(self, episodes: list[Episode], replay: Replay) -> None:
+        self._state.run("encode", Encoding(self._state.agent, episodes, self._pools.fitter, replay))
+
+    def _dynamics_trainer(self) -> ModelTrainer:
+        agent = self._state.agent
+        supervision = self._supervision if agent.config.dynamics.joint else lambda: None
+        return self._state.trainer("dynamics", lambda: dynamics_trainer(agent, self._pools, supervision()))
+
+    def _guess_new_states(self) -> None:
+        episodes, table = self._seen().episodes, self._dynamics_trainer().table
+        assert table is not None
+        first = table.cover(np.array(list(map(len, episodes))))
+        for top in range(first, len(episodes), _EPISODES_AT_ONCE):
+            self._encode(episodes[top : top + _EPISODES_AT_ONCE], replay := Replay(self._state.folder.path))
+            table.follow(self._state.agent.dynamics, replay, top)
+
+    def _draw_excerpts(self, steps: int) -> None:
+        """With the openings of the newest episodes, where scored dreams start."""
+        dynamics, progress, table = self._state.agent.dynamics, self._progress, self._dynamics_trainer().table
+        whole, rng = (
+            Prioritised(self._seen().episodes, dynamics.guess_stride),
+            np.random.default_rng(derive_seed(progress.config.seed, "excerpts", progress.cycles)),
+        )
+        assert table is not None
+        table.cover(whole.lengths)
+        drawn = whole.origins(steps, _EXCERPT_WINDOW, rng, dynamics.recent_share) if steps else np.empty((0, 2), int)
+        openings = np.arange(len(whole.lengths))[-_OPENINGS:, None] * [1, 0]
+        origin, self._replay = np.concatenate([drawn, openings]), Replay(self._state.folder.path)
+        self._encode(whole.excerpts(drawn, _EXCERPT_WINDOW) + whole.excerpts(openings, 1), self._replay)
+        self._replay.excerpted = Excerpted(whole, origin, table.at(torch.from_numpy(origin))[:, 0])
+        self._encoded_by = progress.cycles
 
     def draw_pictures(self) -> None:
         agent = self._state.agent

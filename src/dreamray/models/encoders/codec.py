@@ -12,8 +12,6 @@ from dreamray.models.config import CodecConfig
 from dreamray.models.encoders.conv_vae import ConvVae
 from dreamray.models.encoders.vector import ChoiceCodec, VectorAutoencoder, VectorCodec
 
-_Part = ConvVae | VectorCodec | ChoiceCodec
-
 
 class Codec(nn.Module):
     """Observations are dicts of `[B, ...]`; codes are `[B, code_size]`: choices, learned numbers, plain numbers.
@@ -35,17 +33,23 @@ class Codec(nn.Module):
         }
         chosen = {key: part for key, part in parts.items() if isinstance(part, ChoiceCodec)}
         self._learned: dict[str, Any] = {key: part for key, part in parts.items() if hasattr(part, "loss")}
-        self._by_key: dict[str, _Part] = {**chosen, **self._learned, **parts}
+        self._by_key: dict[str, Any] = {**chosen, **self._learned, **parts}
         # A list, because an env's key need not be a legal module name.
         self.parts = nn.ModuleList(self._by_key.values())
         self._sizes = [part.code_size for part in self._by_key.values()]
         self.code_size = sum(self._sizes)
         self.learned_keys = list(self._learned)
         self.learned_size = sum(part.code_size for part in self._learned.values())
+        self.is_noisy = any(self.learns(key, spec) for key in spec.shapes)
         choices = tuple(size for part in chosen.values() for size in part.choices)
         self.layout = Layout(choices, self.code_size - sum(choices))
 
-    def make_part(self, key: str, shape: tuple[int, ...], spec: EnvSpec, config: CodecConfig) -> _Part:
+    @staticmethod
+    def learns(key: str, spec: EnvSpec) -> bool:
+        """Whether that key gets a learned code even with no `codec.layers`."""
+        return key in spec.image_keys
+
+    def make_part(self, key: str, shape: tuple[int, ...], spec: EnvSpec, config: CodecConfig) -> nn.Module:
         """The encoder and decoder of one key. One that has a `loss` is fitted."""
         if len(shape) == 3:
             return ConvVae(shape, config, takes_floats=key in spec.float_image_keys)
@@ -92,10 +96,13 @@ class Codec(nn.Module):
                 terms[name] = terms.get(name, 0) + value
         return terms
 
-    def error(self, code: Tensor, obs: dict[str, Tensor]) -> Tensor:
-        """Of decoding these codes for these observations, as a mean over the rows."""
+    def error(self, code: Tensor, obs: dict[str, Tensor], earlier: dict[str, Tensor]) -> Tensor:
+        """Of decoding these codes for these observations, as a mean over the rows. `earlier` are a step older."""
         pieces = dict(zip(self._by_key, code.split(self._sizes, dim=1), strict=True))
-        errors = [part.error(pieces[key], self._input(obs, key)) for key, part in self._learned.items()]
+        errors = [
+            part.error(pieces[key], self._input(obs, key), self._input(earlier, key))
+            for key, part in self._learned.items()
+        ]
         return sum(errors, code.new_zeros(())) / max(1, len(code))
 
     def kl(self, code: Gaussian) -> Tensor:

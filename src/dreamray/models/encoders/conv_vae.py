@@ -92,7 +92,7 @@ class ConvVae(nn.Module):
         error = self._error(posterior.sample(), obs, image)
         return {"reconstruction": error / len(obs), "kl": self.config.kl_weight * posterior.kl().sum() / len(obs)}
 
-    def error(self, code: Tensor, obs: Tensor) -> Tensor:
+    def error(self, code: Tensor, obs: Tensor, earlier: Tensor | None = None) -> Tensor:
         """Summed over pixels and rows."""
         obs = self._levels(obs)
         return self._error(code, obs, self._centred(obs))

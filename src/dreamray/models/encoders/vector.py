@@ -72,7 +72,7 @@ class VectorAutoencoder(VectorCodec):
     def loss(self, obs: Tensor) -> dict[str, Tensor]:
         return {"reconstruction": self.error(self.encode(obs).mean, obs) / len(obs)}
 
-    def error(self, code: Tensor, obs: Tensor) -> Tensor:
+    def error(self, code: Tensor, obs: Tensor, earlier: Tensor | None = None) -> Tensor:
         return (self.decoder(code).float() - VectorCodec.encode(self, obs).mean).square().sum()
 
 
