@@ -53,6 +53,9 @@ def rewarded(rewards, ending="truncated", effort=0.0):
         ([rewarded([0] * 49 + [100], "terminated", effort=0.1)] * 3, 0.7),
         ([rewarded([1] * 50, "terminated")], 0),
         ([rewarded(range(50))], 0),
+        ([rewarded([-1] * 35 + [-100] * 15)], 1),
+        ([rewarded([-1] * 35 + [-10] * 15 + [20], "terminated")] * 10, 0.9),
+        ([rewarded([0] * 35 + [-1] * 15)], 0),
     ],
 )
 def test_curiosity_fades_as_rewards_are_found(episodes, share):

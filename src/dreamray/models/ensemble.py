@@ -21,6 +21,7 @@ _COVERED = 0.98
 _LEAST_EDGE = 0.01
 # In units of the usual disagreement. Far outside the data, any more says nothing.
 _MOST_NOVELTY = 20.0
+_CHOICE_SPREAD = 0.25
 
 
 class Ensemble(nn.Module):
@@ -41,6 +42,9 @@ class Ensemble(nn.Module):
     ) -> float:
         """Each member draws its own rows, by torch's generator. Gives the last loss."""
         self.standardise.calibrate(inputs)
+        # In units of its own spread, a choice that was never made would count for less than any other.
+        is_choice = ((inputs == 0) | (inputs == 1)).all(0)
+        self.standardise.scale.masked_fill_(is_choice, _CHOICE_SPREAD)
         standard, optimiser = self.standardise(inputs), optimiser or self.optimiser()
         for rows in torch.randint(len(inputs), (max(1, updates), _MEMBERS, _BATCH)):
             loss = functional.smooth_l1_loss(self.members(standard[rows]), targets[rows])

@@ -42,14 +42,20 @@ def rarity(episodes: Sequence[Episode], actions: Layout) -> tuple[float, float]:
             rewards = without if np.ptp(without[~ends]) < 1e-3 * np.ptp(rewards[~ends]) else rewards
     usual = np.median(rewards)
     is_usual = abs(rewards - usual) <= 1e-3 * spread_of_rewards
+    # Where each step has a cost there is a way out, and fines do not show where.
+    is_fined = (rewards < usual) & ~is_usual & (usual < -1e-3 * spread_of_rewards) & (is_usual.mean() > 0.5)
+    is_plain = is_usual | is_fined
     # A reward that never varies still is a signal if episodes end sooner or later, unless it is zero.
-    if is_usual.mean() < _USUAL_SHARE or (ends.any() and abs(usual) > 1e-3 * spread_of_rewards):
+    endings_tell = ends.any() and abs(usual) > 1e-3 * spread_of_rewards and (usual > 0 or is_plain.all())
+    if is_plain.mean() < _USUAL_SHARE or endings_tell:
         return 0.0, 0.0
     if is_usual.all():
         return 1.0, float(max(10 * spread_of_rewards, abs(usual) * (not spread_of_rewards)) or 1)
-    stands_out = abs(rewards - usual) > _STANDING_OUT * np.ptp(rewards)
-    prizes = (stands_out * np.where(ends, _LAST_STEP_COUNTS, 1)).sum()
-    return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / (_LAST_STEP_COUNTS if ends.any() else 1)
+    stands_out = ~is_fined & (abs(rewards - usual) > _STANDING_OUT * np.ptp(rewards))
+    # A prize that ends an episode comes seldom, so it counts for more, unless curiosity has fines to outweigh.
+    weight = _LAST_STEP_COUNTS if ends.any() and not is_fined.any() else 1
+    prizes = (stands_out * np.where(ends, weight, 1)).sum()
+    return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / weight
 
 
 class EnsembleTrainer(Trainer):
