@@ -127,12 +127,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", choices=TASKS, nargs="+", default=TASKS)
     parser.add_argument("--sides", choices=["dreamray", "ppo"], nargs="+", default=["dreamray", "ppo"])
-    parser.add_argument("--one-core", action="store_true", help="with workers=0, which gives the same agents")
+    parser.add_argument("--one-core", action="store_true", help="with workers=0 and threads=1")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/own-envs"))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    sides = {"dreamray": partial(ours, overrides=["workers=0"] * arguments.one_core), "ppo": peer}
+    sides = {"dreamray": partial(ours, overrides=["workers=0", "threads=1"] * arguments.one_core), "ppo": peer}
     for name in arguments.envs:
         figures = {"env": name, "seed": arguments.seed}
         for side in arguments.sides:

@@ -104,6 +104,12 @@ def test_pixels_are_learned_in_mixed_precision(tmp_path, kind):
     assert train_tiny(toy("Beacon"), tmp_path, *BEACON, *mixed, device="cuda").result.return_mean > 9.5
 
 
+@pytest.mark.parametrize("kind", ["rssm", "rssm_machine"])
+def test_a_state_space_model_is_fitted_on_the_gpu(tmp_path, kind):
+    words = [f"dynamics.kind={kind}", "budget.real_steps=3000", "rounds=2", "evaluation.episodes=20", "report=false"]
+    assert dreamray.train(toy("Beacon"), *words, out=tmp_path, workers=0, device="cuda").result.return_mean > 9.5
+
+
 def test_the_default_on_vectors_fits_its_model_on_the_gpu(tmp_path):
     run = dreamray.train("Pendulum-v1", "budget.real_steps=4000", out=tmp_path, workers=0, device="cuda", quiet=True)
     assert dreamray.evaluate(run, 32, quiet=True).return_mean > -250
@@ -133,7 +139,7 @@ def test_a_run_stopped_in_a_fit_resumes_and_plays_with_no_gpu(tmp_path, monkeypa
     script = f"""
 import dreamray, torch
 assert not torch.cuda.is_available()
-run = dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER + BEACON}, out={str(tmp_path)!r})
+run = dreamray.train({toy("Beacon")!r}, *{[*TINY, *TINY_ENCODER, *BEACON, "dynamics.kind=mdn_rnn"]}, out={str(tmp_path)!r})
 assert dreamray.evaluate(run, 20).return_mean > 9.5
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
@@ -142,7 +148,7 @@ assert dreamray.evaluate(run, 20).return_mean > 9.5
 def test_the_cpu_device_leaves_the_gpu_untouched(tmp_path):
     script = f"""
 import dreamray, torch
-dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER}, out={str(tmp_path)!r}, device="cpu")
+dreamray.train({toy("Beacon")!r}, *{[*TINY, *TINY_ENCODER, "dynamics.kind=mdn_rnn"]}, out={str(tmp_path)!r}, device="cpu")
 assert not torch.cuda.is_initialized()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -34,7 +34,7 @@ _TRACE_DECAY = 0.92
 _WARM_UP_UPDATES = 20
 _SPREAD_RATE = 0.05
 # The least entropy of a choice, as a share of the most, and of a number: at last, and while nothing has paid.
-_CHOICE_ENTROPIES, _NUMBER_ENTROPIES = (0.05, 0.8), (-1.0, 0.5)
+_CHOICE_ENTROPIES, _NUMBER_ENTROPIES = (0.15, 0.8), (-1.0, 0.5)
 _ENTROPY_RATE = 0.5
 # The temperature of a deployed actor's choices.
 _DITHER = 0.3

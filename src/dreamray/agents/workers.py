@@ -15,6 +15,7 @@ from dreamray.envs.dream import Dream
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.travel import Surroundings
+from dreamray.models.density import Density
 from dreamray.models.ensemble import Ensemble
 
 
@@ -24,27 +25,26 @@ class Payload:
 
     agent: Agent
     starts: State | None = None
-    ensemble: Ensemble | None = None
+    explorer: Ensemble | Density | None = None
     curiosity: float = 0.0
-    """The most that a step earns for the ensemble's disagreement."""
+    """The most that a step earns for the explorer's novelty."""
 
     def dream(self, **changes: Any) -> Dream:
         """The one that the controller is trained in."""
         offset = float(self.agent.dynamics.reward_offset)
-        dream, ensemble = self.agent.training_dream(self.starts, reward_offset=offset, **changes), self.ensemble
-        if ensemble is None:
+        dream, explorer = self.agent.training_dream(self.starts, reward_offset=offset, **changes), self.explorer
+        if explorer is None:
             return dream
 
         def penalty(code: Tensor, action: Tensor) -> Tensor:
-            return (dream.penalty(code, action) if dream.penalty else 0) - self.curiosity * ensemble.novelty(
-                code, action
-            )
+            bonus = self.curiosity * explorer.novelty(code, action)
+            return dream.penalty(code, action) - bonus if dream.penalty else -bonus
 
         return replace(dream, penalty=penalty)
 
     def on(self, device: str) -> Payload:
-        ensemble = self.ensemble and copy.deepcopy(self.ensemble).to(device)
-        return Payload(self.agent.on(device), moved(self.starts, device), ensemble, self.curiosity)
+        explorer = self.explorer and copy.deepcopy(self.explorer).to(device)
+        return Payload(self.agent.on(device), moved(self.starts, device), explorer, self.curiosity)
 
 
 # A task is seeded and its size does not depend on the workers, so its result is the same wherever it runs.

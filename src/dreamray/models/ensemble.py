@@ -21,7 +21,6 @@ _COVERED = 0.98
 _LEAST_EDGE = 0.01
 # In units of the usual disagreement. Far outside the data, any more says nothing.
 _MOST_NOVELTY = 20.0
-_CHOICE_SPREAD = 0.25
 
 
 class Ensemble(nn.Module):
@@ -42,9 +41,6 @@ class Ensemble(nn.Module):
     ) -> float:
         """Each member draws its own rows, by torch's generator. Gives the last loss."""
         self.standardise.calibrate(inputs)
-        # In units of its own spread, a choice that was never made would count for less than any other.
-        is_choice = ((inputs == 0) | (inputs == 1)).all(0)
-        self.standardise.scale.masked_fill_(is_choice, _CHOICE_SPREAD)
         standard, optimiser = self.standardise(inputs), optimiser or self.optimiser()
         for rows in torch.randint(len(inputs), (max(1, updates), _MEMBERS, _BATCH)):
             loss = functional.smooth_l1_loss(self.members(standard[rows]), targets[rows])
@@ -79,6 +75,6 @@ def steps_and_changes(batch: Batch) -> tuple[Tensor, Tensor]:
     """An ensemble's inputs and targets, from windows of one step. A change that was not seen counts as none."""
     codes = batch.obs["mean"]
     changes = codes.diff(dim=1)[:, 0] * batch.has_next
-    # Dreamed codes carry the encoder's noise, which must not count as new.
-    first = codes[:, 0] + batch.obs["std"][:, 0] * torch.randn_like(codes[:, 0]) if "std" in batch.obs else codes[:, 0]
-    return torch.cat([first, batch.action[:, 0]], dim=1), changes / changes.square().mean(0).sqrt().clamp(min=1e-6)
+    return torch.cat([codes[:, 0], batch.action[:, 0]], dim=1), changes / changes.square().mean(0).sqrt().clamp(
+        min=1e-6
+    )

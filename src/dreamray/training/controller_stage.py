@@ -12,9 +12,11 @@ from dreamray.agents.network import NetworkController
 from dreamray.agents.tasks import Played, RealTask, score_population
 from dreamray.agents.workers import Payload
 from dreamray.core.seeds import seeded, training_seed
+from dreamray.models.density import Density
+from dreamray.models.ensemble import Ensemble
 from dreamray.training.budget import Budget
 from dreamray.training.checkpoint import RunState
-from dreamray.training.curiosity import EnsembleTrainer, rarity
+from dreamray.training.curiosity import EnsembleTrainer, density_of, rarity
 from dreamray.training.goals import Openings, best_rewarded_code
 from dreamray.training.pools import WorkerPools
 from dreamray.training.validation import Validation
@@ -88,12 +90,15 @@ class ControllerStage:
                 )
         else:
             weight *= agent.dynamics.typical_reward()
-        if not (weight or agent.ensemble):
-            return cycle
-        trainer = state.trainer("ensemble", lambda: EnsembleTrainer(agent, self.pools))
-        if not is_resumed:
-            trainer.fit(cycle)
-        return replace(cycle, payload=Payload(agent, None, trainer.ensemble, weight)) if weight else cycle
+        explorer: Ensemble | Density | None = None
+        if agent.ensemble or (weight and not agent.dynamics.learns_online):
+            trainer = state.trainer("ensemble", lambda: EnsembleTrainer(agent, self.pools))
+            explorer = trainer.ensemble
+            if not is_resumed:
+                trainer.fit(cycle)
+        if weight and agent.dynamics.learns_online:
+            explorer = density_of(agent, cycle)
+        return replace(cycle, payload=Payload(agent, None, explorer, weight)) if weight else cycle
 
     def _check(self, trainer: Trainer, seed: int, weights: Tensor) -> Played:
         config, players = self.state.progress.config, trainer.players

@@ -1,8 +1,9 @@
-"""Paying the controller for the ensemble's doubt while rewards are rare, and keeping that ensemble fitted."""
+"""Paying the controller for what is new while rewards are rare, and keeping the measure of that up to date."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
@@ -12,6 +13,7 @@ from dreamray.core.episode import Episode
 from dreamray.core.layout import Layout
 from dreamray.core.seeds import seeded
 from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.models.density import SAMPLE_SIZE, Density
 from dreamray.models.ensemble import FIRST_UPDATES, steps_and_changes
 from dreamray.training.model_fits import some_steps
 
@@ -56,6 +58,11 @@ def rarity(episodes: Sequence[Episode], actions: Layout) -> tuple[float, float]:
     weight = _LAST_STEP_COUNTS if ends.any() and not is_fined.any() else 1
     prizes = (stands_out * np.where(ends, weight, 1)).sum()
     return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / weight
+
+
+@torch.no_grad()
+def density_of(agent: Agent, cycle: Cycle) -> Density:
+    return Density(agent.codec.encode(cycle.replay.whole.frames(SAMPLE_SIZE, np.random.default_rng(cycle.seed))).mean)
 
 
 class EnsembleTrainer(Trainer):

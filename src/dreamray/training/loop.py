@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -38,6 +39,7 @@ from dreamray.training.stuck import stuck_share
 _DREAM_SCORE_EPISODES = 128
 _PLANNED_DREAMS = 8
 _MUCH_STUCK = 0.4
+_RECENT_EPISODES, _LEAST_USUAL_STEPS, _MOST_TIMES_USUAL = 32, 12, 4
 
 
 @contextlib.contextmanager
@@ -132,7 +134,7 @@ class CoTraining:
     def _collect(self, seed: int) -> None:
         progress, config, first = self.progress, self._config.collect, not self.progress.cycles
         asked = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
-        bounds = replace(asked, episode_steps=config.episode_steps or self._budget.longest_collected)
+        bounds = replace(asked, episode_steps=config.episode_steps or self._longest_collected())
         if first and config.store:
             self._state.run("logs", OfflineLoader(self._named_stores[config.store], self._store))
         steps, before = self._budget.to_collect, progress.real_steps
@@ -162,6 +164,14 @@ class CoTraining:
                 f"{share:.0%} of the data is stuck: actions change nothing there, and the model will learn that; "
                 "collect from more starts with collect.episode_steps and collect.reset_options"
             )
+
+    def _longest_collected(self) -> int | None:
+        """A state-space model's agent that walks in a circle has shown the model's fault after a few turns."""
+        longest, recent = self._budget.longest_collected, self._store.episodes[-_RECENT_EPISODES:]
+        if not (longest and recent and self._agent.dynamics.learns_online):
+            return longest
+        usual = max(_LEAST_USUAL_STEPS, statistics.median_high(map(len, recent)))
+        return min(longest, _MOST_TIMES_USUAL * usual * self._config.env.action_repeat)
 
     def _train_controller(self, seed: int) -> None:
         progress, replay = self.progress, self._models.encode()
