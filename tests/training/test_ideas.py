@@ -54,7 +54,7 @@ def rewarded(rewards, ending="truncated", effort=0.0):
         ([rewarded([1] * 50, "terminated")], 0),
         ([rewarded(range(50))], 0),
         ([rewarded([-1] * 35 + [-100] * 15)], 1),
-        ([rewarded([-1] * 35 + [-10] * 15 + [20], "terminated")] * 10, 0.9),
+        ([rewarded([-1] * 35 + [-10] * 15 + [20], "terminated")] * 4, 0.6),
         ([rewarded([0] * 35 + [-1] * 15)], 0),
     ],
 )

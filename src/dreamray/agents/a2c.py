@@ -45,7 +45,8 @@ class A2cConfig(ControllerConfig):
 
     DEFAULTS: ClassVar = {
         "always": {"collect": {"random_share": 0.0}},
-        "online model": {"collect": {"every": 250}},
+        # Selection ends by its steps, so short episodes are many.
+        "online model": {"collect": {"every": 250}, "evaluation": {"selection_episodes": 200}},
         "frequent updates": {"controller": {"updates": 60, "later_updates": 8}},
     }
     WHY_NOT_REAL: ClassVar = "it needs far more steps than a real env should give"

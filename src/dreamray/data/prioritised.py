@@ -11,6 +11,8 @@ from dreamray.data.sampler import Sampler
 
 # This share of the windows holds an event, which is a kind of outcome that fewer than so many of the steps have.
 _EVENT_SHARE, _RARE = 0.25, 0.02
+# Drawing events more often makes them seem likelier, so that fades once a kind has been seen this many times.
+_ENOUGH_EVENTS = 50
 _SHORTEST_WINDOW = 16
 _MOST_ROWS_A_ROW = 4
 
@@ -37,6 +39,8 @@ class Prioritised(Sampler):
         if events := self._events:
             for row in range(count - int(count * _EVENT_SHARE), count):
                 places = events[rng.integers(len(events))]
+                if rng.random() * len(places) > _ENOUGH_EVENTS:
+                    continue
                 number, step = places[rng.integers(len(places))]
                 # An event that always came last in its window would teach the model to count.
                 origin[row] = number, max(0, step - rng.integers(max(1, window - self._stride + 1)))

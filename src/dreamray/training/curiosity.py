@@ -54,10 +54,8 @@ def rarity(episodes: Sequence[Episode], actions: Layout) -> tuple[float, float]:
     if is_usual.all():
         return 1.0, float(max(10 * spread_of_rewards, abs(usual) * (not spread_of_rewards)) or 1)
     stands_out = ~is_fined & (abs(rewards - usual) > _STANDING_OUT * np.ptp(rewards))
-    # A prize that ends an episode comes seldom, so it counts for more, unless curiosity has fines to outweigh.
-    weight = _LAST_STEP_COUNTS if ends.any() and not is_fined.any() else 1
-    prizes = (stands_out * np.where(ends, weight, 1)).sum()
-    return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / weight
+    prizes = (stands_out * np.where(ends, _LAST_STEP_COUNTS, 1)).sum()
+    return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / (_LAST_STEP_COUNTS if ends.any() else 1)
 
 
 @torch.no_grad()
