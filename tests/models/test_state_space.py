@@ -12,7 +12,7 @@ from dreamray.envs.config import EnvConfig
 from dreamray.envs.observations import Observations
 from dreamray.envs.spaces import describe_spaces
 from dreamray.models.config import CodecConfig
-from dreamray.models.encoders.latent import LatentCodec
+from dreamray.models.encoders.latent_codec import LatentCodec
 from dreamray.models.two_hot import BINS, spaced_bins, two_hot_loss
 from dreamray.training.codes import replay_of
 from dreamray.training.state_table import StateTable

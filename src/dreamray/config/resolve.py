@@ -32,7 +32,7 @@ from dreamray.models.encoders.supervision import labelled_sides
 _LEAST_DREAM_STEPS = 1000
 CASES = {
     "quick rounds": "there is an env, and no observation is an image or `collect.every` is above 0",
-    "images or categories": "some observation is an image, a choice or a grid of whole numbers, and there is an env",
+    "categories": "some observation is a choice or a grid of whole numbers, none is an image, and there is an env",
     "online model": "the dynamics model is a state-space model, and there is an env",
     "images and rare updates": "`images` holds, and `collect.every` is 0",
     "numbers": "all observations are plain numbers, as a Box's are, and there is an env",
@@ -138,7 +138,7 @@ def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
         "always": True,
         "quick rounds": are_quick,
         "numbers": is_vector and not (has_categories or config.codec.layers or config.codec.losses),
-        "images or categories": (has_images or has_categories) and not config.is_offline,
+        "categories": is_vector and has_categories,
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
         "images": has_images,
         "labelled vectors": not has_images and config.codec.losses,

@@ -18,7 +18,7 @@ from dreamray.core.protocols import Gaussian, State, Step
 from dreamray.core.spaces import EnvSpec
 from dreamray.models.base import Decoding
 from dreamray.models.config import Precision
-from dreamray.models.encoders.latent import LatentCodec
+from dreamray.models.encoders.latent_codec import LatentCodec
 from dreamray.models.mixture_dynamics import MixtureDynamics, MixtureDynamicsConfig, Products, packed
 from dreamray.models.perceptron import activate
 from dreamray.models.two_hot import BINS, spaced_bins, two_hot_loss
@@ -31,7 +31,7 @@ _NUMBER_WEIGHT, _CHOICE_WEIGHT = 0.25, 2.0
 _DECODED_EVERY = 4
 # Beside dozens of numbers of unit size, a single one-hot input would be learned from slowly.
 _ONE_HOT_GAIN, _MEMORY_GAIN = 3.0, 2.0
-_OF_THE_VAE = ("likelihood", "kl_weight", "rare_colour_weight", "regions")
+_OF_THE_VAE = ("likelihood", "kl_weight", "regions")
 
 
 class StateSpaceConfig(MixtureDynamicsConfig):

@@ -6,10 +6,9 @@ from torch.nn import functional
 
 from dreamray.core.protocols import Gaussian
 from dreamray.models.config import CodecConfig
+from dreamray.models.encoders.colours import colour_bins, even_weights, rarity_weights
 
 _PATCH = 4
-_COLOUR_LEVELS = 8
-_MAX_PIXEL_WEIGHT = 30.0
 _LOGIT_GAIN = 16.0
 
 
@@ -54,7 +53,7 @@ class ConvVae(nn.Module):
             nn.PixelShuffle(_PATCH),
         )
         self.register_buffer("mean_image", torch.zeros(shape))
-        self.register_buffer("colour_weight", torch.ones(_COLOUR_LEVELS ** min(colours, 3)))
+        self.register_buffer("colour_weight", even_weights(colours))
         self.register_buffer("region_weight", _region_weights(height, width, config), persistent=False)
         # Spreads each channel of a float image over the range of a byte.
         self.register_buffer("black_and_step", torch.ones(2, colours) if takes_floats else None)
@@ -63,14 +62,9 @@ class ConvVae(nn.Module):
         if self.black_and_step is not None:
             low, high = obs.flatten(0, 2).aminmax(dim=0)
             self.black_and_step.copy_(torch.stack([low, torch.where(high > low, high - low, 255) / 255]))
-        total, counts = torch.zeros_like(self.mean_image), torch.zeros_like(self.colour_weight)
-        for part in map(self._levels, obs.split(64)):
-            total += part.sum(0)
-            counts += torch.bincount(_colour_bins(part).flatten(), minlength=len(counts))
-        self.mean_image.copy_(total / len(obs))
-        frequency = counts / counts.sum()
-        weight = (frequency + 1e-9) ** -self.config.rare_colour_weight
-        self.colour_weight.copy_((weight / (weight * frequency).sum()).clamp(max=_MAX_PIXEL_WEIGHT))
+        parts, power = obs.split(64), self.config.rare_colour_weight
+        self.mean_image.copy_(sum(self._levels(part).sum(0) for part in parts) / len(obs))
+        self.colour_weight.copy_(rarity_weights(map(self._levels, parts), len(self.colour_weight), power))
 
     def encode(self, obs: Tensor) -> Gaussian:
         return self._posterior(self._centred(self._levels(obs)))
@@ -105,7 +99,7 @@ class ConvVae(nn.Module):
         else:
             error = (output - centred).square()
         if self.config.rare_colour_weight:
-            error = error * self.colour_weight[_colour_bins(levels)].unsqueeze(-1)
+            error = error * self.colour_weight[colour_bins(levels)].unsqueeze(-1)
         return (error if self.region_weight is None else error * self.region_weight).sum()
 
     def _logits(self, output: Tensor) -> Tensor:
@@ -137,12 +131,3 @@ def _region_weights(height: int, width: int, config: CodecConfig) -> Tensor | No
         )
         weights[top:bottom, left:right] = region.weight
     return weights if config.regions else None
-
-
-def _colour_bins(obs: Tensor) -> Tensor:
-    """`[B, H, W]` indices of coarse colours, from the last three channels at most."""
-    levels = (obs[..., -3:].clamp(0, 255) // (256 // _COLOUR_LEVELS)).int()
-    bins = levels[..., 0]
-    for channel in range(1, levels.shape[-1]):
-        bins = bins * _COLOUR_LEVELS + levels[..., channel]
-    return bins

@@ -1,0 +1,30 @@
+"""Weighing a pixel by how rare its colour is, which keeps small things in a code."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_LEVELS = 8
+_MOST_WEIGHT = 30.0
+
+
+def even_weights(colours: int) -> Tensor:
+    return torch.ones(_LEVELS ** min(colours, 3))
+
+
+def rarity_weights(images: Iterable[Tensor], bins: int, power: float) -> Tensor:
+    """For each of `colour_bins`, with a mean of about 1 over the pixels of these batches."""
+    counts = torch.stack([torch.bincount(colour_bins(part).flatten(), minlength=bins) for part in images]).sum(0)
+    frequency = counts / counts.sum()
+    weight = (frequency + 1e-9) ** -power
+    return (weight / (weight * frequency).sum()).clamp(max=_MOST_WEIGHT)
+
+
+def colour_bins(obs: Tensor) -> Tensor:
+    """Of pixels `[..., C]` in levels of a byte: coarse colours, from the last three channels at most."""
+    levels = (obs[..., -3:].clamp(0, 255) // (256 // _LEVELS)).int()
+    bins = levels[..., 0]
+    for channel in range(1, levels.shape[-1]):
+        bins = bins * _LEVELS + levels[..., channel]
+    return bins
