@@ -65,12 +65,17 @@ def section(model, title, prefix="", listed=(), tables=None) -> str:
         defaults += [f"{case}: `{json.dumps(values[key])}`" for case, values in tables.items() if key in values]
         rows.append(f"| `{key}` | {'; '.join(defaults)} | {field.description} |")
         shown.add(key)
-    lines = [f"\n## {title}\n", f"{model.__doc__}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows]
+    lines = [
+        f"\n## {title}\n",
+        f"{model.__doc__}\n",
+        *["| Key | Default | Meaning |", "|---|---|---|"] * bool(rows),
+        *rows,
+    ]
     others = {
         case: [f"`{k}={json.dumps(v)}`" for k, v in values.items() if k not in shown] for case, values in tables.items()
     }
     if listed and any(others.values()):
-        lines += ["", "| Case | Also sets |", "|---|---|"]
+        lines += [*[""] * bool(rows), "| Case | Also sets |", "|---|---|"]
         lines += [f"| {case} | {', '.join(words)} |" for case, words in others.items() if words]
     return "\n".join(lines) + "\n"
 

@@ -139,7 +139,7 @@ def test_a_run_stopped_in_a_fit_resumes_and_plays_with_no_gpu(tmp_path, monkeypa
     script = f"""
 import dreamray, torch
 assert not torch.cuda.is_available()
-run = dreamray.train({toy("Beacon")!r}, *{[*TINY, *TINY_ENCODER, *BEACON, "dynamics.kind=mdn_rnn"]}, out={str(tmp_path)!r})
+run = dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER + BEACON}, out={str(tmp_path)!r})
 assert dreamray.evaluate(run, 20).return_mean > 9.5
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
@@ -148,7 +148,7 @@ assert dreamray.evaluate(run, 20).return_mean > 9.5
 def test_the_cpu_device_leaves_the_gpu_untouched(tmp_path):
     script = f"""
 import dreamray, torch
-dreamray.train({toy("Beacon")!r}, *{[*TINY, *TINY_ENCODER, "dynamics.kind=mdn_rnn"]}, out={str(tmp_path)!r}, device="cpu")
+dreamray.train({toy("Beacon")!r}, *{TINY + TINY_ENCODER}, out={str(tmp_path)!r}, device="cpu")
 assert not torch.cuda.is_initialized()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -236,3 +236,24 @@ class Named(gym.ObservationWrapper):
     def step(self, action):
         *rest, _ = super().step(action)
         return *rest, {self.name: self.env.t}
+
+
+class Recall(gym.Env):
+    """A grid shows one of three categories for a step. Saying four steps later whether it was the middle one pays 1."""
+
+    observation_space = gym.spaces.Box(0, 255, (3, 3, 2), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(1, 4))
+        return self._show(self.cue), {}
+
+    def step(self, action):
+        self.t += 1
+        return self._show(0), float(self.t == 5 and action == (self.cue == 2)), self.t == 5, False, {}
+
+    def _show(self, cue):
+        grid = np.zeros((3, 3, 2), np.uint8)
+        grid[self.np_random.integers(3), 0, 0], grid[1, 1, 1] = cue, self.t == 4
+        return grid

@@ -9,7 +9,10 @@ from dreamray.models.world_machine import WorldMachine, WorldMachineConfig
 class RssmMachineConfig(StateSpaceConfig, WorldMachineConfig):
     """The state-space model with World Machine's transformer in place of the LSTM."""
 
-    DEFAULTS: ClassVar = {"always": {"dynamics": {"hidden": 64, "heads": 4, "attention": 8, "encoded": 64}}}
+    DEFAULTS: ClassVar = {
+        "always": {"dynamics": {"hidden": 64, "heads": 4, "attention": 8, "encoded": 64}},
+        "images": {"dynamics": {"hidden": 128}},
+    }
 
 
 class RssmMachine(StateSpaceModel, WorldMachine):

@@ -15,6 +15,7 @@ from dreamray.core.errors import InputError
 from dreamray.core.files import write_atomically
 from dreamray.core.spaces import EnvSpec
 from dreamray.data.storage import Storage
+from dreamray.models.config import DYNAMICS
 from dreamray.training.checkpoint import first_agent
 from dreamray.training.folder import RunFolder
 from dreamray.training.records import STAGES
@@ -56,7 +57,10 @@ def stage_keys(config: RunConfig) -> list[str]:
     )
     for stage in range(SHAREABLE_STAGES):
         later = sum(_FIRST_MATTER_AFTER[stage:], ())
+        # With frequent updates, the first fit is at least as long as later ones would be for its steps.
+        later = tuple(key for key in later if not (config.collect.every and key.endswith(".later_updates")))
         settings = {key: value for key, value in flat.items() if not key.startswith(later)}
+        settings |= {"encoder": DYNAMICS.find(config.dynamics.kind).Encoder.__name__} if stage else {}
         text = json.dumps([settings, sharing_a_budget], sort_keys=True)
         keys.append(f"{STAGES[stage]}-{hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}")
     return keys
