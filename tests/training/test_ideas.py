@@ -59,7 +59,9 @@ def rewarded(rewards, ending="truncated", effort=0.0):
     ],
 )
 def test_curiosity_fades_as_rewards_are_found(episodes, share):
-    assert rarity(episodes, Layout(continuous=1))[0] == pytest.approx(share)
+    found = rarity(episodes, Layout(continuous=1))[0]
+    # The report writes a comparison with it to JSON, which takes no numpy value.
+    assert found == pytest.approx(share) and type(found) is float
 
 
 def test_the_only_rewarded_episode_is_not_held_out():

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import dreamray
+from dreamray.agents.agent import Agent
 from dreamray.config.resolve import resolve
 from dreamray.data.store import EpisodeStore
+from dreamray.tools.play.game import Game
 from dreamray.tools.report.report import report
 
 from helpers import ONLINE, toy, train_tiny
@@ -34,6 +36,13 @@ def test_the_agent_is_paid_in_its_decoded_dream(run):
             total, ended = total + reward, any(flags)
         returns.append(total)
     assert np.mean(returns) > 0.7
+
+
+def test_its_dream_can_be_played(run):
+    game = Game(Agent.load(run), None)
+    while not game.is_over:
+        game.step(None)
+    assert game.view()["step"] == 5 and set(game.view()["dream"]["values"]) <= {0, 1, 2, 3}
 
 
 def test_it_has_a_report(run):

@@ -28,7 +28,7 @@ class _ResumingLstm(MdnRnn):
         super().build_memory(code_size, action_size)
         self.guess_size = 2 * self.config.hidden
         # It starts out keeping most of what it has.
-        self.lstm.bias_hh_l0.data[self.config.hidden : 2 * self.config.hidden] += 1
+        self.lstm.state_dict()["bias_hh_l0"][self.config.hidden : 2 * self.config.hidden] += 1
 
     def guess(self, state: State) -> Tensor:
         return torch.cat([state["h"], functional.softsign(state["c"] / 4)], dim=1)

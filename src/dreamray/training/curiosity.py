@@ -54,7 +54,7 @@ def rarity(episodes: Sequence[Episode], actions: Layout) -> tuple[float, float]:
     if is_usual.all():
         return 1.0, float(max(10 * spread_of_rewards, abs(usual) * (not spread_of_rewards)) or 1)
     stands_out = ~is_fined & (abs(rewards - usual) > _STANDING_OUT * np.ptp(rewards))
-    prizes = (stands_out * np.where(ends, _LAST_STEP_COUNTS, 1)).sum()
+    prizes = int((stands_out * np.where(ends, _LAST_STEP_COUNTS, 1)).sum())
     return max(0.0, 1 - prizes / _ENOUGH_PRIZES), float(np.ptp(rewards)) / (_LAST_STEP_COUNTS if ends.any() else 1)
 
 

@@ -63,7 +63,7 @@ class ConvVae(nn.Module):
             low, high = obs.flatten(0, 2).aminmax(dim=0)
             self.black_and_step.copy_(torch.stack([low, torch.where(high > low, high - low, 255) / 255]))
         parts, power = obs.split(64), self.config.rare_colour_weight
-        self.mean_image.copy_(sum(self._levels(part).sum(0) for part in parts) / len(obs))
+        self.mean_image.copy_(torch.stack([self._levels(part).sum(0) for part in parts]).sum(0) / len(obs))
         self.colour_weight.copy_(rarity_weights(map(self._levels, parts), len(self.colour_weight), power))
 
     def encode(self, obs: Tensor) -> Gaussian:

@@ -56,9 +56,12 @@ def stage_keys(config: RunConfig) -> list[str]:
         config.budget_covers_evaluation,
     )
     for stage in range(SHAREABLE_STAGES):
-        later = sum(_FIRST_MATTER_AFTER[stage:], ())
         # With frequent updates, the first fit is at least as long as later ones would be for its steps.
-        later = tuple(key for key in later if not (config.collect.every and key.endswith(".later_updates")))
+        later = tuple(
+            key
+            for key in sum(_FIRST_MATTER_AFTER[stage:], ())
+            if not (config.collect.every and key.endswith(".later_updates"))
+        )
         settings = {key: value for key, value in flat.items() if not key.startswith(later)}
         settings |= {"encoder": DYNAMICS.find(config.dynamics.kind).Encoder.__name__} if stage else {}
         text = json.dumps([settings, sharing_a_budget], sort_keys=True)
