@@ -34,7 +34,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("train cartpole temperature=1", "did you mean dream.temperature?"),
         ("train cartpole dreams.penalty=1", "did you mean dream.penalty?"),
         ("train cartpole controller=cma", "controller.kind"),
-        ("train cartpole controller.kind=magic", "controller.kind cannot be 'magic'; choose from actor_critic"),
+        ("train cartpole controller.kind=magic", "controller.kind cannot be 'magic'; choose from a2c, actor_critic"),
         ("train cartpole rounds=0", "rounds cannot be 0"),
         ("train cartpole dream.temperature=nan", "dream.temperature cannot be nan"),
         ("train cartpole seed", "write key=value"),

@@ -225,5 +225,5 @@ def test_a_region_of_no_weight_is_hidden_from_v(beacon_run):
     assert torch.allclose(*codec.encode({"obs": frames}).mean) and not torch.allclose(
         *plain.encode({"obs": frames}).mean
     )
-    errors = [codec.error(torch.zeros(1, 32), {"obs": frame[None]}) for frame in frames]
+    errors = [codec.error(torch.zeros(1, 32), *[{"obs": frame[None]}] * 2) for frame in frames]
     assert errors[0] == errors[1] > plain.error(torch.zeros(1, 32), {"obs": frames[:1]})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Neighbouring frames compress well together, yet reading one unpacks them all.
 BLOCK = 8
@@ -24,8 +25,8 @@ def compress(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     )
 
 
-@dataclass(frozen=True)
-class Compressed:
+@dataclass(frozen=True, eq=False)
+class Compressed(NDArrayOperatorsMixin):
     """As much of an array as its readers use. `damaged` makes the error to raise, from its cause."""
 
     data: np.ndarray
