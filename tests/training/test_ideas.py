@@ -226,4 +226,4 @@ def test_a_region_of_no_weight_is_hidden_from_v(beacon_run):
         *plain.encode({"obs": frames}).mean
     )
     errors = [codec.error(torch.zeros(1, 32), *[{"obs": frame[None]}] * 2) for frame in frames]
-    assert errors[0] == errors[1] > plain.error(torch.zeros(1, 32), {"obs": frames[:1]})
+    assert errors[0] == errors[1] > plain.error(torch.zeros(1, 32), *[{"obs": frames[:1]}] * 2)
