@@ -87,7 +87,7 @@ class Sluggish(Counting):
 
 
 class Witness(Counting):
-    """Notes where each episode is played. With `company`, it waits until so many processes have played one."""
+    """Notes where each episode is played. With `company`, it waits until so many actors have played one."""
 
     def __init__(self, log=None, pause=0.0, company=0, **counting):
         super().__init__(**counting)
@@ -102,9 +102,12 @@ class Witness(Counting):
             seen = {"node": node, "pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
             with Path(self.log).open("a") as file:
                 file.write(json.dumps(seen | {"folder": __file__}) + "\n")
-            while len({json.loads(line)["pid"] for line in Path(self.log).read_text().splitlines()}) < self.company:
+            while node and self._actors() < self.company:
                 time.sleep(0.05)
         return super().reset(seed=seed)
+
+    def _actors(self):
+        return len({seen["pid"] for seen in map(json.loads, Path(self.log).read_text().splitlines()) if seen["node"]})
 
 
 class Beacon(gym.Env):

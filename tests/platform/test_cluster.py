@@ -44,7 +44,7 @@ def kill_actors(title):
 
 @pytest.mark.slow
 def test_nodes_that_come_and_go_cost_only_time(tmp_path, cluster, monkeypatch):
-    settings = ["controller.generations=100", "env.retries=0", f"env.kwargs.log={tmp_path / 'log'}"]
+    settings = ["controller.kind=cma", "controller.generations=100", f"env.kwargs.log={tmp_path / 'log'}"]
     first = cluster.add_node(num_cpus=2)
     monkeypatch.setattr(capacity, "_FIRST_NOTICE_SECONDS", 1)
     monkeypatch.setattr(capacity, "_SECONDS_BETWEEN_NOTICES", 3)

@@ -41,7 +41,8 @@ def test_a_sweep_survives_an_interrupt_and_a_kill_and_equals_separate_runs(tmp_p
     (tmp_path / "job" / "heat.toml").write_text(
         "source = 'envs/robot.py:make'\nseeds = 2\n[grid]\ndream.temperature = [0.5, 2]"
     )
-    words, folder = [*TINY, "controller.generations=150"], tmp_path / "job" / "runs" / "heat-sweep"
+    words = [*TINY, "dynamics.kind=mdn_rnn", "controller.kind=cma", "controller.generations=150"]
+    folder = tmp_path / "job" / "runs" / "heat-sweep"
 
     process = start_cli("sweep", "heat.toml", *words)
     wait_until(lambda: records(folder))
