@@ -54,10 +54,6 @@ class Replay(Sampler):
         return self._table[:, self._actions]
 
     @property
-    def rewards(self) -> np.ndarray:
-        return self._table[:, -1]
-
-    @property
     def whole(self) -> Sampler:
         return self.excerpted.whole if self.excerpted else self
 

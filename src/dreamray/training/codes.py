@@ -47,20 +47,16 @@ class Encoding:
 
 def replay_of(agent: Agent, episodes: Sequence[Episode]) -> Replay:
     replay = Replay()
-    replay.add(episodes, _encode(agent, episodes))
+    replay.add(episodes, [_encode(agent, episode) for episode in episodes])
     return replay
 
 
 def _encode_all(episodes: list[Episode], pool: EnvPool, payload: Payload) -> list[dict[str, np.ndarray]]:
-    return _encode(payload.agent, episodes)
+    return [_encode(payload.agent, episode) for episode in episodes]
 
 
 @torch.inference_mode()
-def _encode(agent: Agent, episodes: Sequence[Episode]) -> list[dict[str, np.ndarray]]:
-    return [_encode_one(agent, episode) for episode in episodes]
-
-
-def _encode_one(agent: Agent, episode: Episode) -> dict[str, np.ndarray]:
+def _encode(agent: Agent, episode: Episode) -> dict[str, np.ndarray]:
     parts = []
     for first in range(0, len(episode) + 1, _FRAMES_AT_ONCE):
         frames = {key: values[first : first + _FRAMES_AT_ONCE] for key, values in episode.obs.items()}
