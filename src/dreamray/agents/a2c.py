@@ -18,7 +18,7 @@ from dreamray.agents.base import Cycle, Trainer
 from dreamray.agents.config import ControllerConfig
 from dreamray.agents.critic import Values
 from dreamray.agents.network import Population, with_habit
-from dreamray.agents.ppo import advantages
+from dreamray.agents.returns import advantages
 from dreamray.agents.starts import with_starts
 from dreamray.agents.workers import Pools
 from dreamray.core.job import Metrics
@@ -38,6 +38,8 @@ _CHOICE_ENTROPIES, _NUMBER_ENTROPIES = (0.15, 0.8), (-1.0, 0.5)
 _ENTROPY_RATE = 0.5
 # The temperature of a deployed actor's choices.
 _DITHER = 0.3
+# The share of dreamed steps whose choices are drawn evenly, so that one that the actor has given up is still tried.
+_RANDOM_SHARE = 0.1
 
 
 class A2cConfig(ControllerConfig):
@@ -124,21 +126,23 @@ class A2cTrainer(Trainer):
     def update(self) -> Metrics:
         config, critic = self._config, self._critic
         with seeded(derive_seed(self._cycle.seed, self.done)), torch.no_grad():
-            inputs, habits, normal, rewards, goes_on = self._dream()
+            inputs, habits, actions, normal, rewards, goes_on = self._dream()
             alive = functional.pad(goes_on[:-1].cumprod(0), (0, 0, 1, 0), value=1.0).flatten()
             weights = alive / alive.sum()
             with torch.enable_grad():
                 outputs = critic.networks(inputs.flatten(0, 1)).view(len(inputs), -1)
+                of_choices, of_numbers, entropy = self._log_probs(inputs[:-1].flatten(0, 1), habits, actions, normal)
+            own = self._own_share(of_choices)
             centre, scale = critic.units.tolist()
             values = outputs * scale + centre
-            advantage = advantages(rewards, config.discount * goes_on, values, torch.ones(()), _TRACE_DECAY)
-            returns = (values[:-1] + advantage).flatten()
+            traces = _TRACE_DECAY * own.view_as(rewards)
+            advantage = advantages(rewards, config.discount * goes_on, values, torch.ones(()), traces).flatten()
+            returns = torch.addcmul(values[:-1].flatten(), own, advantage)
+            # Weighted by how seldom the actor makes it, a good choice that it has given up would never come back.
+            advantage = advantage.maximum(own * advantage) / self._unit(returns[alive > 0.5])
             with torch.enable_grad():
                 error = (outputs[:-1].flatten() - (returns - centre) / scale).square() @ weights
-                log_prob, entropy = self._log_prob_and_entropy(inputs[:-1].flatten(0, 1), habits, normal)
-                gain = (
-                    log_prob * (advantage.flatten() / self._unit(returns[alive > 0.5])) + self._entropy_weight * entropy
-                )
+                gain = (of_choices + of_numbers) * advantage + self._entropy_weight * entropy
                 (error - gain @ weights).backward()
             self._updates += 1
             self._optimiser.step(config.learning_rate * self._cycle.rate * min(1, self._updates / _WARM_UP_UPDATES))
@@ -167,30 +171,40 @@ class A2cTrainer(Trainer):
         low, high = (self._dynamics.reward_range - self._dynamics.reward_offset).aminmax()
         return max(abs(float(high)), self._payload.curiosity) or float(-low) or 1.0
 
-    def _dream(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor, Tensor]:
-        """Inputs `[T+1, B, F]`; habits and the actions' noise, flat; rewards and the chances of going on, `[T, B]`."""
+    def _dream(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor, Tensor, Tensor]:
+        """Inputs `[T+1, B, F]`; habits, actions and their noise, flat; rewards and the chances of going on, `[T, B]`."""
         config, controller, dynamics, dream = self._config, self._controller, self._dynamics, self._payload.dream()
         state = select_rows(dream.starts, torch.randint(len(dynamics.code(dream.starts)), (config.batch,)))
         normal = torch.randn(config.horizon, config.batch, controller.layout.size)
         noise = dynamics.shape_noise(torch.rand(config.horizon * config.batch, dynamics.noise_size).clamp(min=1e-7))
         inputs, steps = [controller.standardise(dynamics.features(state))], []
-        for for_actor, for_model in zip(normal, noise.chunk(config.horizon), strict=True):
-            habit = dynamics.habitual(state)
-            action = controller.to_action(controller.perturbed(with_habit(self._actor(inputs[-1]), habit), for_actor))
+        is_own = torch.rand(config.horizon, config.batch, 1) >= _RANDOM_SHARE
+        for for_actor, for_model, own in zip(normal, noise.chunk(config.horizon), is_own, strict=True):
+            outputs = with_habit(self._actor(inputs[-1]), habit := dynamics.habitual(state))
+            controller.layout.split(outputs)[0].mul_(own)
+            action = controller.to_action(controller.perturbed(outputs, for_actor))
             following, reward, p_end = dynamics.imagine(state, action, for_model, dream.temperature)
-            steps.append((habit, dream.shaped(state, action, reward), 1 - p_end))
+            steps.append((habit, action, dream.shaped(state, action, reward), 1 - p_end))
             inputs.append(controller.standardise(dynamics.features(state := following)))
-        habits, rewards, goes_on = zip(*steps, strict=True)
+        habits, actions, rewards, goes_on = zip(*steps, strict=True)
         habit = None if habits[0] is None else torch.cat(habits)
-        return torch.stack(inputs), habit, normal.flatten(0, 1), torch.stack(rewards), torch.stack(goes_on)
+        chosen = torch.cat(actions), normal.flatten(0, 1)
+        return torch.stack(inputs), habit, *chosen, torch.stack(rewards), torch.stack(goes_on)
 
-    def _log_prob_and_entropy(self, inputs: Tensor, habits: Tensor | None, normal: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the actions that this noise gave in the dream, up to a constant."""
+    def _log_probs(
+        self, inputs: Tensor, habits: Tensor | None, actions: Tensor, normal: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Of the dreamed actions' choices; of their numbers, up to a constant; and the entropy of both."""
         controller, outputs = self._controller, with_habit(self._actor(inputs), habits)
         drawn, log_std = controller.draw(outputs, normal), controller.log_std(outputs)
-        chosen, means = controller.layout.split(drawn.action)[0], controller.layout.split(outputs)[1]
+        chosen, means = controller.layout.split(actions)[0], controller.layout.split(outputs)[1]
         distances = (drawn.numbers.detach() - means[:, : controller.layout.continuous]) / log_std.exp()
-        return (drawn.log_probs * chosen.detach()).sum(1) - (distances.square() / 2 + log_std).sum(1), drawn.entropy
+        return (drawn.log_probs * chosen).sum(1), -(distances.square() / 2 + log_std).sum(1), drawn.entropy
+
+    def _own_share(self, log_prob: Tensor) -> Tensor:
+        """V-trace's weight of a step: the actor's chance of its choices over the dream's, up to 1."""
+        chance, even = log_prob.exp(), 1 / math.prod(self._controller.layout.choices)
+        return (chance / (chance + _RANDOM_SHARE * (even - chance)).clamp(min=1e-30)).clamp(max=1)
 
     def _keep_choices_open(self, entropy: float) -> None:
         """An actor that is sure of itself in a wrong dream can waste whole episodes, so the bonus rises as needed."""

@@ -15,6 +15,7 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle, Trainer
 from dreamray.agents.config import ControllerConfig
 from dreamray.agents.network import NetworkController, require_finite
+from dreamray.agents.returns import advantages
 from dreamray.agents.rollout import MIN_SURVIVAL, rollout
 from dreamray.agents.starts import with_starts
 from dreamray.agents.workers import Payload, Pools
@@ -263,14 +264,6 @@ class PpoTask:
                     optimizer.step(rate)
         metrics = {"return": float(played.returns.mean())} | {name: float(value) for name, value in terms.items()}
         return Improved(moved(dict(network.state_dict()), "cpu"), optimizer.save(), steps, metrics)
-
-
-def advantages(rewards: Tensor, carries: Tensor, values: Tensor, valid: Tensor, trace_decay: float) -> Tensor:
-    """Generalised advantages `[T, B]`. `carries` is the discount times the chance of going on; `values` has T+1."""
-    result = (rewards + carries * values[1:] - values[:-1]) * valid
-    for step in reversed(range(len(result) - 1)):
-        result[step].addcmul_(carries[step], result[step + 1], value=trace_decay)
-    return result
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.network import Population
 from dreamray.agents.policies import Exploring, Perceiving
 from dreamray.agents.rollout import rollout
+from dreamray.agents.untried import UntriedFirst
 from dreamray.agents.workers import Payload, Task, Workers
 from dreamray.core.episode import Episode, Outcome
 from dreamray.envs.dream import LockstepDream
@@ -41,6 +42,8 @@ class RealTask:
     record: bool = False
     bounds: Bounds = WHOLE
     stickiness: float = 0.0
+    untried: Tensor | None = None
+    """Of `Tally`: the actions to play before the agent's own."""
 
     def __call__(self, pool: EnvPool, payload: Payload) -> Played:
         return pool.retrying(lambda: self._play(pool, payload))
@@ -52,6 +55,8 @@ class RealTask:
         )
         if self.weights is not None:
             policy = Population(agent.controller, agent.dynamics, torch.tensor(self.weights))
+        if self.untried is not None:
+            policy = UntriedFirst(policy, agent.controller.layout, self.untried)
         policy = Perceiving(agent, policy)
         if self.random_share:
             policy = Exploring(

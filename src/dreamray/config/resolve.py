@@ -138,7 +138,7 @@ def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
         "always": True,
         "quick rounds": are_quick,
         "numbers": is_vector and not (has_categories or config.codec.layers or config.codec.losses),
-        "categories": is_vector and has_categories,
+        "categories": not config.is_offline and (has_categories or has_images),
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
         "images": has_images,
         "labelled vectors": not has_images and config.codec.losses,

@@ -19,6 +19,7 @@ from dreamray.envs.api import require_env
 from dreamray.envs.builtin.car_racing import CarRacingEngine, is_car_racing
 from dreamray.envs.builtin.doom import DoomEngine, is_doom
 from dreamray.envs.config import EnvConfig
+from dreamray.envs.drawn import Drawn
 from dreamray.envs.families import family_of, load_installed_families
 from dreamray.envs.functions import functions, is_function, is_object
 from dreamray.envs.rig import Rig
@@ -94,7 +95,7 @@ class EnvMaker:
             env = DoomEngine(env) if is_doom(env) else CarRacingEngine(env) if is_car_racing(env) else env
         if config.pixels and env.render_mode != "rgb_array":
             raise InputError(f"env.pixels needs an env that takes render_mode='rgb_array', and {config.id} does not")
-        return gym.wrappers.AddRenderObservation(env) if config.pixels else env
+        return Drawn(env) if config.pixels else env
 
 
 def time_limit(env: gym.Env) -> int | None:

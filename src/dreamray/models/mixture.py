@@ -37,10 +37,14 @@ class Mixture:
         logits, mean, log_std = (part.unflatten(1, (self.components, -1)) for part in parts)
         return logits, mean, log_std
 
-    def negative_log_likelihood(self, output: Tensor, target: Tensor, variance: Tensor | None = None) -> Tensor:
+    def negative_log_likelihood(
+        self, output: Tensor, target: Tensor, variance: Tensor | None = None, beta: float = 0.0
+    ) -> Tensor:
         """`[B]`, in nats a dimension. With a `variance`, each component is scored on a Gaussian around the target."""
         logits, mean, raw = self.split(output.float())
         log_std = raw.clamp(_MIN_LOG_STD, _MAX_LOG_STD)
+        if beta:
+            mean = mean.detach().lerp(mean, (beta * log_std.detach().clamp(max=0)).exp())
         squares = (target.unsqueeze(1) - mean).square() + (0 if variance is None else variance.unsqueeze(1))
         log_density = -0.5 * squares * (-2 * log_std).exp() - log_std
         if self.joint:

@@ -97,6 +97,7 @@ class MixtureDynamics(DynamicsModel):
 
     Config: ClassVar[type[DynamicsModelConfig]] = PluginConfig
     config: MixtureDynamicsConfig
+    beta = 0.0
 
     def __init__(self, code: Layout, action_size: int, config: MixtureDynamicsConfig) -> None:
         super().__init__(code, action_size, config)
@@ -143,15 +144,16 @@ class MixtureDynamics(DynamicsModel):
             current = current + torch.randn_like(current) * (self.config.jitter * self.change_scale)
         memory, own_terms = self._remember_all(current, codes, batch, guesses)
         following = Gaussian(*(part[:, 1:][batch.valid] for part in targets))
-        terms = self._head_terms(current[batch.valid], memory[batch.valid], following, batch)
+        terms = self._head_terms(current, memory, following, batch)
         if self.foresight is not None:
             terms["foresight"] = self.config.foresight_weight * self.foresight.loss(memory, batch)
         if self.habit is not None:
             terms |= self._habit_terms({"z": current, "h": functional.pad(memory, (0, 0, 1, -1))}, batch)
         return terms | own_terms
 
-    def _head_terms(self, z: Tensor, h: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
-        """For the batch's valid steps: their codes, the memory after them, and the next codes."""
+    def _head_terms(self, codes: Tensor, memory: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
+        """For a batch's codes, the memory after them, and the next codes of its valid steps."""
+        z, h = codes[batch.valid], memory[batch.valid]
         for_mixture = for_outcome = h
         if self.head is not None:
             units = functional.relu6(self.head(torch.cat([z, batch.action[batch.valid], h], dim=1)))
@@ -170,7 +172,7 @@ class MixtureDynamics(DynamicsModel):
         has_next, terminated, terms = batch.has_next[batch.valid], batch.terminated[batch.valid], {}
         (chosen, after), (_, std), (_, scale) = map(self.layout.split, (*following, self.change_scale))
         if self.layout.continuous:
-            surprise = self.mixture.negative_log_likelihood(mixture, (after - base) / scale, (std / scale).square())
+            surprise = self.mixture.negative_log_likelihood(mixture, (after - base) / scale, (std / scale).square(), self.beta)
             terms["code"] = mean_where(surprise, has_next)
         if self.layout.choices:
             # Of steps that go on: a dream that has survived must not find itself in the pit that it did not fall into.

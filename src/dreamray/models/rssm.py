@@ -11,6 +11,8 @@ from dreamray.core.protocols import State
 from dreamray.models.mdn_rnn import MdnRnn, MdnRnnConfig
 from dreamray.models.state_space import StateSpaceConfig, StateSpaceModel
 
+_LONGEST_MEMORY, _WRITE = 5.0, 0.5
+
 
 class RssmConfig(StateSpaceConfig, MdnRnnConfig):
     """An encoder, an LSTM, a mixture and a decoder that are trained together, for images, grids and choices."""
@@ -27,15 +29,17 @@ class _ResumingLstm(MdnRnn):
     def build_memory(self, code_size: int, action_size: int) -> None:
         super().build_memory(code_size, action_size)
         self.guess_size = 2 * self.config.hidden
-        # It starts out keeping most of what it has.
-        self.lstm.state_dict()["bias_hh_l0"][self.config.hidden : 2 * self.config.hidden] += 1
+        # Its cells start out as running averages over a few steps to many (chrono initialisation).
+        write, keep, _, _ = self.lstm.state_dict()["bias_hh_l0"].chunk(4)
+        keep.copy_(torch.linspace(0, _LONGEST_MEMORY, len(keep)))
+        write.copy_(-_WRITE * keep)
 
     def guess(self, state: State) -> Tensor:
         return torch.cat([state["h"], functional.softsign(state["c"] / 4)], dim=1)
 
     def resume(self, code: Tensor, guess: Tensor) -> State:
         h, squeezed = guess.chunk(2, dim=1)
-        return {"z": code, "h": h.contiguous(), "c": 4 * squeezed / (1 - squeezed.abs()).clamp(min=0.01)}
+        return self.start(code) | {"h": h.contiguous(), "c": 4 * squeezed / (1 - squeezed.abs()).clamp(min=0.01)}
 
     def _remember_all(
         self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None

@@ -31,6 +31,9 @@ _NUMBER_WEIGHT, _CHOICE_WEIGHT = 0.25, 2.0
 _DECODED_EVERY = 4
 # Beside dozens of numbers of unit size, a single one-hot input would be learned from slowly.
 _ONE_HOT_GAIN, _MEMORY_GAIN = 3.0, 2.0
+_LEAST_CHANGE = 0.2
+_BETA, _MOVE_GAIN, _SKIP = 1.0, 4.0, 1.0
+_MEMORY_DROPOUT = 0.3
 _OF_THE_VAE = ("likelihood", "kl_weight", "regions")
 
 
@@ -56,7 +59,7 @@ class StateSpaceConfig(MixtureDynamicsConfig):
                 "later_updates": 1000,
                 "optimizer": "soap",
                 "learning_rate": 1e-2,
-                "weight_decay": 0.02,
+                "weight_decay": 0.3,
                 "reward_weight": 10.0,
                 "end_weight": 10.0,
             },
@@ -92,8 +95,10 @@ class StateSpaceModel(MixtureDynamics):
 
     def build_heads(self, inputs: int) -> None:
         code, units = self.layout, self.config.head
+        self.beta = _BETA
         self.head, self.second = nn.Linear(inputs + self.config.hidden, units), nn.Linear(units, units)
-        self.mixture_output = nn.Linear(units, code.size + self.mixture.output_size)
+        self.of_moves = nn.Linear(code.continuous, units, bias=False)
+        self.mixture_output = nn.Linear(units, code.size + code.continuous + self.mixture.output_size)
         self.outcome_output = nn.Linear(units, 1 + 2 * BINS)
         self.inertia = nn.Parameter(torch.zeros(code.one_hot_size)) if code.choices else None
         with torch.no_grad():
@@ -109,6 +114,8 @@ class StateSpaceModel(MixtureDynamics):
 
     def calibrate(self, codes: Tensor, batch: Batch) -> None:
         super().calibrate(codes, batch)
+        # An encoder that has not been trained says little about how far its codes will move.
+        self.layout.split(self.change_scale)[1].clamp_(min=_LEAST_CHANGE)
         self.reward_bins.copy_(spaced_bins(batch.reward[batch.valid].median(), self.reward_scale[0] / 2))
 
     def joint_loss(
@@ -127,12 +134,27 @@ class StateSpaceModel(MixtureDynamics):
         products = self._products(self.precision)
         assert products.head is not None
         memory = products.remember(state, action)
-        units = self._units(products.head(torch.cat([state["z"], action, memory["h"]], dim=1)))
-        kept, output = self._gated(state["z"], products.mixture(units))
+        units = self._units(products.head(torch.cat([state["z"], action, memory["h"]], dim=1)), state["move"])
+        kept, output = self._gated(state["z"], state["move"], products.mixture(units))
         outcome = products.outcome(units)
         rewards = (outcome[:, 1:].unflatten(1, (2, BINS)).softmax(2) * self._bins()).sum(2)
         z = self._draw_code(kept, output, noise, temperature)
-        return self._confined_step(memory, z, rewards, outcome[:, 0], end_noise)
+        step = self._confined_step(memory, z, rewards, outcome[:, 0], end_noise)
+        step.state["move"] = self._move(state["z"], step.state["z"])
+        return step
+
+    def start(self, code: Tensor) -> State:
+        return super().start(code) | {"move": self._move(code, code)}
+
+    def observe(self, state: State, action: Tensor, next_code: Tensor) -> State:
+        return super().observe(state, action, next_code) | {"move": self._move(state["z"], next_code)}
+
+    def features(self, state: State) -> Tensor:
+        return torch.cat([super().features(state), state["move"]], dim=1)
+
+    def _move(self, code: Tensor, next_code: Tensor) -> Tensor:
+        """The last change of z's numbers, in which a jump counts for no more than a quick move."""
+        return (self.layout.split(next_code - code)[1] * _MOVE_GAIN).clamp(-2, 2)
 
     def _remember_all(
         self, current: Tensor, codes: Tensor, batch: Batch, guesses: Tensor | None
@@ -140,9 +162,13 @@ class StateSpaceModel(MixtureDynamics):
         louder = replace(batch, action=batch.action * _ONE_HOT_GAIN)
         return super()._remember_all(current * self.gain[: self.layout.size], codes, louder, guesses)
 
-    def _head_terms(self, z: Tensor, h: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
-        units = self._units(self.head(torch.cat([z, batch.action[batch.valid], h], dim=1) * self.gain))
-        (chosen, kept), (logits, mixture) = map(self.layout.split, self._gated(z, self.mixture_output(units).float()))
+    def _head_terms(self, codes: Tensor, memory: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
+        moves = functional.pad(self._move(codes[:, :-1], codes[:, 1:]), (0, 0, 1, 0))
+        z, move, action, h = (values[batch.valid] for values in (codes, moves, batch.action, memory))
+        h = functional.dropout(h, _MEMORY_DROPOUT, self.training)
+        units = self._units(self.head(torch.cat([z, action, h], dim=1) * self.gain), move)
+        gated = self._gated(z, move, self.mixture_output(units).float())
+        (chosen, kept), (logits, mixture) = map(self.layout.split, gated)
         terms = self._code_terms(self._with_inertia(logits, chosen), kept, mixture, following, batch)
         weights = {"code": _NUMBER_WEIGHT * self.layout.continuous, "choices": _CHOICE_WEIGHT}
         outcome = self.outcome_output(functional.dropout(units, self.config.end_dropout, self.training)).float()
@@ -154,14 +180,16 @@ class StateSpaceModel(MixtureDynamics):
             "end": self.config.end_weight * end,
         }
 
-    def _units(self, first_layer: Tensor) -> Tensor:
-        units = activate(first_layer)
+    def _units(self, first_layer: Tensor, move: Tensor) -> Tensor:
+        units = activate(first_layer + self.of_moves(move))
         return units + activate(self.second(units))
 
-    def _gated(self, z: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
-        """What is kept of z, and the output without its gates."""
-        (chosen, numbers), count = self.layout.split(z), output.shape[1] - self.layout.continuous
-        return torch.cat([chosen, numbers * (2 - output[:, count:]).sigmoid()], dim=1), output[:, :count]
+    def _gated(self, z: Tensor, move: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        """What is kept of z and of its move, and the output without its gates."""
+        (chosen, numbers), count = self.layout.split(z), self.layout.continuous
+        output, keep, go_on = output.split([output.shape[1] - 2 * count, count, count], dim=1)
+        numbers = torch.addcmul(numbers * (2 - keep).sigmoid(), move, go_on, value=_SKIP / 4)
+        return torch.cat([chosen, numbers], dim=1), output
 
     def _bins(self) -> Tensor:
         """`[2, BINS]`. Those outside the rewards seen move to their edge, so that no far bin's small chance adds up."""

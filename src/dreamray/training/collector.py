@@ -45,6 +45,7 @@ class Collector:
     enough_on_target: int | None = None  # This takes the place of `enough` while the mean return reaches the target.
     bounds: Bounds = WHOLE
     stickiness: float = 0.0
+    untried: Tensor | None = None
 
     def __post_init__(self) -> None:
         if self.count_steps and self.allowance is not None:
@@ -84,6 +85,7 @@ class Collector:
             record=record,
             bounds=self.bounds,
             stickiness=self.stickiness,
+            untried=self.untried,
         )
         tasks = [task(seeds[first : first + batch]) for first in range(0, len(seeds), batch)]
         results = map(self._count, self.workers.map(tasks))

@@ -11,6 +11,7 @@ from typing import Any
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.tasks import dream_returns
+from dreamray.agents.untried import Tally
 from dreamray.agents.workers import Payload
 from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError, RunError
@@ -101,6 +102,7 @@ class CoTraining:
         self._budget = Budget(state.progress)
         self._named_stores = _open_stores(self.progress)
         self._models = ModelStages(state, pools, self._named_stores)
+        self._tally = Tally(state.agent)
 
     def run(self, stages: float = math.inf) -> Result | None:
         """To the end, or to a pause with no result once the run has so many stages behind it."""
@@ -147,6 +149,7 @@ class CoTraining:
             random_share=1.0 if first else config.random_share,
             stickiness=config.stickiness,
             bounds=bounds,
+            untried=self._tally.untried(self._store.view(self._store.shards[: progress.fitted_shards]).episodes),
         )
         if not len(self._store):
             raise RunError("the env's failures have used up the first round's steps; raise budget.real_steps")

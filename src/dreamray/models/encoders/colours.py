@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_LEVELS = 8
+_BITS = 3
 _MOST_WEIGHT = 30.0
 
 
 def even_weights(colours: int) -> Tensor:
-    return torch.ones(_LEVELS ** min(colours, 3))
+    return torch.ones(2 ** (_BITS * min(colours, 3)))
 
 
 def rarity_weights(images: Iterable[Tensor], bins: int, power: float) -> Tensor:
@@ -23,8 +23,9 @@ def rarity_weights(images: Iterable[Tensor], bins: int, power: float) -> Tensor:
 
 def colour_bins(obs: Tensor) -> Tensor:
     """Of pixels `[..., C]` in levels of a byte: coarse colours, from the last three channels at most."""
-    levels = (obs[..., -3:].clamp(0, 255) // (256 // _LEVELS)).int()
-    bins = levels[..., 0]
-    for channel in range(1, levels.shape[-1]):
-        bins = bins * _LEVELS + levels[..., channel]
+    levels = (obs if obs.dtype == torch.uint8 else obs.clamp(0, 255).to(torch.uint8)) >> (8 - _BITS)
+    first, *others = levels[..., -3:].unbind(-1)
+    bins = first.int()
+    for level in others:
+        bins.mul_(2**_BITS).add_(level)
     return bins

@@ -11,6 +11,12 @@ UNITS = 256
 _NOISE = 0.25
 
 
+def on_sphere(values: Tensor) -> Gaussian:
+    values = values.float()
+    mean = values * (values.square().mean(1, keepdim=True) + 1e-6).rsqrt()
+    return Gaussian(mean, torch.full_like(mean, _NOISE))
+
+
 class Latent(nn.Module):
     """`error` may be given the observations of the step before."""
 
@@ -28,9 +34,7 @@ class Latent(nn.Module):
         raise NotImplementedError
 
     def encode(self, obs: Tensor) -> Gaussian:
-        values = self.embed(obs).float()
-        mean = values * (values.square().mean(1, keepdim=True) + 1e-6).rsqrt()
-        return Gaussian(mean, torch.full_like(mean, _NOISE))
+        return on_sphere(self.embed(obs))
 
     def loss(self, obs: Tensor) -> dict[str, Tensor]:
         return {"reconstruction": self.error(self.encode(obs).sample(), obs) / len(obs)}
