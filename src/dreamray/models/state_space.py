@@ -64,7 +64,7 @@ class StateSpaceConfig(MixtureDynamicsConfig):
                 "end_weight": 10.0,
             },
         },
-        "images": {"dynamics": {"hidden": 192, "head": 256}},
+        "images": {"dynamics": {"hidden": 192, "head": 256, "window": 32}, "dream": {"temperature": 0.5}},
         "frequent updates": {"dynamics": {"updates": 150, "later_updates": 10}},
     }
 

@@ -9,7 +9,7 @@ from dreamray.models.config import CodecConfig
 from dreamray.models.encoders import keypoints
 from dreamray.models.encoders.colours import colour_bins, even_weights, rarity_weights
 from dreamray.models.encoders.latent import UNITS, Latent, on_sphere
-from dreamray.models.encoders.patches import PATCH, as_images, in_patches
+from dreamray.models.encoders.patches import PATCH, Patches
 from dreamray.models.perceptron import Perceptron
 
 _PIXEL_GAIN, _PIXEL_WEIGHT, _COLOUR_WEIGHT = 8.0, 8.0, 16.0
@@ -43,7 +43,7 @@ class FrameLatent(Latent):
         (height, width, colours), units, pixels = shape, _FINE, PATCH**2
         self._takes_floats, self._shape, patches = takes_floats, shape, height * width // pixels
         self.code_size += keypoints.SIZE
-        self.keypoints = keypoints.Keypoints(*shape)
+        self.patches, self.keypoints = Patches(height, width), keypoints.Keypoints(*shape)
         self.stem, self.merging = nn.Linear(pixels * colours, units), nn.Linear(4 * units, _IN)
         self.encoder = Perceptron([patches // 4 * _IN, UNITS, config.code_size], last_gain=1)
         self.decoder = Perceptron([self.code_size, UNITS, patches // 4 * _OUT], last_gain=1)
@@ -65,7 +65,7 @@ class FrameLatent(Latent):
             low, high = obs.flatten(0, 2).aminmax(dim=0)
             self.step.copy_(torch.where(high > low, high - low, 1).repeat(PATCH**2))
             self.lowest.copy_(low.repeat(PATCH**2))
-        some = in_patches(obs[:: -(-len(obs) // 256)])
+        some = self.patches(obs[:: -(-len(obs) // 256)])
         self.median.copy_(some.median(0).values)
         self.colour_weight.copy_(rarity_weights([self._as_bytes(some)], len(self.colour_weight), self._rarity))
 
@@ -80,7 +80,7 @@ class FrameLatent(Latent):
         brighter, darker, colour = self._outputs(code)
         grey, (of_grey, of_colour) = brighter.sigmoid() - darker.sigmoid(), self.averages.tensor_split([PATCH**2], 1)
         shares = grey @ (of_grey.T > 0).float() + colour @ (of_colour.T > 0).float()
-        image = as_images(shares * self.step + self.median, self._shape)
+        image = self.patches.as_images(shares * self.step + self.median)
         return image if self._takes_floats else image.round().clamp(0, 255).to(torch.uint8)
 
     def error(self, code: Tensor, obs: Tensor, earlier: Tensor | None = None) -> Tensor:
@@ -88,9 +88,9 @@ class FrameLatent(Latent):
         # Decoding some frames from their keypoints alone leaves the free code only what they cannot hold.
         free, points = code.tensor_split([-keypoints.SIZE], dim=1)
         free = free * (torch.rand_like(free[:, :1]) >= _WITHOUT_FREE)
-        outputs, patches = self._outputs(torch.cat([free, points], dim=1)), in_patches(obs)
+        outputs, patches = self._outputs(torch.cat([free, points], dim=1)), self.patches(obs)
         now = self._centred(patches)
-        before = now if earlier is None else self._centred(in_patches(earlier))
+        before = now if earlier is None else self._centred(self.patches(earlier))
         with torch.no_grad(), torch.autocast("cuda", enabled=False):
             (brighter, darker, colour), (to_grey, to_colour) = outputs, self.averages.tensor_split([PATCH**2], dim=1)
             grey = now @ to_grey
@@ -109,7 +109,7 @@ class FrameLatent(Latent):
         return gain * (squares + (linear - linear.detach())) + of_keypoints
 
     def _look(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        patches = self._centred(in_patches(obs))
+        patches = self._centred(self.patches(obs))
         units = functional.hardswish(functional.linear(patches, self.stem.weight * _PIXEL_GAIN, self.stem.bias))
         merged = functional.hardswish(self.merging(units.unflatten(1, (-1, 4)).flatten(2)))
         return merged.flatten(1), self.keypoints(patches)
@@ -126,7 +126,7 @@ class FrameLatent(Latent):
     def _outputs(self, code: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each patch: the logits of being brighter, those of being darker, and the colours of its quarters."""
         merged = functional.hardswish(self.decoder(code)).unflatten(1, (-1, self.splitting.in_features))
-        marks = self.marking(self.keypoints.marks(code[:, -keypoints.SIZE :]))
+        marks = self.marking(self.keypoints.marks(code[:, -keypoints.SIZE :]).mT)
         units = functional.hardswish(self.splitting(merged).unflatten(2, (4, -1)).flatten(1, 2) + marks)
         return self.brighter(units).float(), self.darker(units).float(), self.colour(units).float() * 0.1
 
