@@ -73,8 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_check)
 
     logs = commands.add_parser("import", help="make an episode store from logs")
-    logs.add_argument("logs", nargs="+", metavar="LOGS", help="a Minari dataset, or CSV, TSV or .npz files or folders")
+    logs.add_argument("logs", nargs="+", metavar="LOGS", help="a Minari dataset, or CSV, TSV, Parquet or .npz files")
     logs.add_argument("--out", required=True, metavar="DIR", help="the new store")
+    logs.add_argument("--append", action="store_true", help="add to the store that --out is")
     logs.add_argument("--env", metavar="SOURCE", help="take the spaces and the time limit from this env")
     logs.add_argument("--observation-space", metavar="SPACE", help="such as 'Discrete(16)'; default: a Box")
     logs.add_argument("--action-space", metavar="SPACE", help="such as 'Box(-2, 2)'; default: what the actions suggest")
@@ -134,6 +135,8 @@ def _train(arguments: argparse.Namespace) -> str:
     from dreamray.tools.train import train
 
     run = train(arguments.source, *arguments.overrides, out=arguments.out)
+    if run.result.estimate:
+        return f"{run.result.estimate}\nrun folder {run.folder}"
     if run.result.scored_in == "dream":
         advice = f"no real env has checked it; `dreamray eval {run.folder} --env ID` does"
         return f"dream return {run.result}, in {run.result.seconds['total']:,.0f} s\n{advice}\nrun folder {run.folder}"
@@ -153,7 +156,7 @@ def _import(arguments: argparse.Namespace) -> str:
 
     words = [*arguments.logs, *arguments.overrides]
     overrides = [word for word in words if word.startswith("env.") and "=" in word]
-    names = [*LogOptions.model_fields, "env", "observation_space", "action_space"]
+    names = [*LogOptions.model_fields, "env", "observation_space", "action_space", "append"]
     options = {name: getattr(arguments, name) for name in names}
     return str(import_logs([word for word in words if word not in overrides], arguments.out, *overrides, **options))
 

@@ -9,7 +9,8 @@ import torch
 
 import dreamray
 from dreamray.training import checkpoint
-from dreamray.training.folder import RunFolder, locked
+from dreamray.core.files import locked
+from dreamray.training.folder import RunFolder
 
 from helpers import FREQUENT, GUARDED, ONLINE, agent_bytes, toy, train_tiny
 

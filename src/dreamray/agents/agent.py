@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from dreamray.agents.base import Controller
@@ -13,6 +14,7 @@ from dreamray.agents.network import NetworkController
 from dreamray.core.errors import InputError
 from dreamray.core.format_1 import upgrade_sections
 from dreamray.core.layout import Layout
+from dreamray.core.limits import Changes, Limits
 from dreamray.core.protocols import State
 from dreamray.core.seeds import seeded
 from dreamray.core.settings import Settings
@@ -39,6 +41,8 @@ class AgentSpec(Settings):
     dynamics: DynamicsConfig
     controller: AnyControllerConfig
     dream: DreamConfig
+    limits: Limits = Field(default_factory=dict)
+    max_change: Changes = Field(default_factory=dict)
 
 
 def upgrade_agent(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -53,7 +57,9 @@ def upgrade_agent(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         # The file has a sample of the data's steps, and the model knows what follows them.
         del tensors["weights.coverage.radius"]
         with seeded(0), torch.no_grad():
-            agent = Agent(AgentSpec.model_validate({name: header[name] for name in AgentSpec.model_fields}))
+            agent = Agent(
+                AgentSpec.model_validate({name: header[name] for name in header.keys() & AgentSpec.model_fields})
+            )
             agent.load_state_dict(under_prefix("weights", tensors), strict=False)
             code, action = steps.tensor_split([agent.codec.code_size], dim=1)
             change = agent.dynamics.expect(agent.dynamics.start(code), action)["z"] - code

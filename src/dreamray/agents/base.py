@@ -19,6 +19,7 @@ from dreamray.models.base import DynamicsModel
 
 if TYPE_CHECKING:
     from dreamray.agents.agent import Agent, AgentSpec
+    from dreamray.agents.goal import Goal
     from dreamray.agents.workers import Payload, Pools, Workers
 
 
@@ -41,6 +42,8 @@ class Cycle:
     """Falls from 1 to 0 as rare rewards are found. It is 0 where they are not rare."""
     allowance: int | None = None
     """Raw steps that may be played in the real arena."""
+    goal: Goal | None = None
+    """The reward and the limits, for a model that is fitted to a whole log."""
 
     def dream_return(self, episodes: int = 16) -> float:
         """Of the agent as it is now, in the training dream. Each call of a cycle has the same starts and noise."""

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dreamray.agents.config import CONTROLLERS
 from dreamray.agents.network import NetworkController
+from dreamray.config.goals import check_goal
 from dreamray.config.run import KINDS, RunConfig, settle_kinds
 from dreamray.config.sources import Table, merge, presets, special_defaults, stack
 from dreamray.core.errors import InputError, RunError, did_you_mean
@@ -32,9 +33,12 @@ from dreamray.models.encoders.supervision import labelled_sides
 _LEAST_DREAM_STEPS = 1000
 CASES = {
     "quick rounds": "there is an env, and no observation is an image or `collect.every` is above 0",
-    "categories": "some observation is a choice or a grid of whole numbers, none is an image, and there is an env",
+    "categories": "some observation is a choice, a grid of whole numbers or an image, and there is an env",
+    "plant": "there is no env, and the logs have times or exogenous columns, or `reward` or a limit is set",
+    "whole log": "the dynamics model is `linear` or `narx`",
     "online model": "the dynamics model is a state-space model, and there is an env",
     "images and rare updates": "`images` holds, and `collect.every` is 0",
+    "images and frequent updates": "`images` holds, and `collect.every` is above 0",
     "numbers": "all observations are plain numbers, as a Box's are, and there is an env",
     "gradients": "`numbers` holds, and gradients pass through the dynamics model",
     "continuous actions": "no observation is an image, and some action is a Box",
@@ -74,6 +78,9 @@ def inspect_env(config: EnvConfig, with_resets: bool = False) -> EnvFacts:
         if missing := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
             raise InputError(f"{config.id} has no {missing[0]}; set it in the env's __init__")
         spec = describe_spaces(env.observation_space, env.action_space, config)
+        declared = getattr(env, "metadata", {}).get("exogenous", ())
+        patterns = config.exogenous or list(map(str, [declared] if isinstance(declared, str | int) else declared))
+        spec = spec.with_exogenous(patterns, "env.exogenous")
         limit = config.max_steps or time_limit(env)
         target = threshold_of(env, limit, is_made_by_id=maker.registration is not None)
         if with_resets and spec.image_keys:
@@ -91,6 +98,7 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     facts = _facts_of_logs(logs, asked.env) if logs and asked.is_offline else inspect(asked.env)
     if logs:
         require_same_view(logs, facts.spec, with_actions=True)
+        facts = replace(facts, spec=_with_names(facts.spec, logs.spec, asked))
     own_labels = [loss.label or name for name, loss in asked.codec.losses.items() if not loss.store]
     settled = {
         "target_return": facts.target_return if asked.target_return is None else asked.target_return,
@@ -100,6 +108,7 @@ def resolve(settings: Table, inspect: Callable[[EnvConfig], EnvFacts] = inspect_
     # Before any real step is spent.
     config.finetune.require_room(config.env.step_limit)
     _check_losses(config, facts.spec, logs)
+    check_goal(config, facts.spec, logs)
     for section in (config.controller, config.dynamics):
         section.check(config, facts.spec)
     if config.finetune.steps and not issubclass(CONTROLLERS.find(config.controller.kind), NetworkController):
@@ -119,13 +128,14 @@ def with_defaults(settings: Table, spec: EnvSpec) -> RunConfig:
         if name == "dynamics":
             model = registry.find(kind)
             cases |= {"gradients"} if "numbers" in cases and model.has_gradients else set()
+            cases |= {"whole log"} if model.fits_a_timeline else set()
             cases |= {"online model"} if model.learns_online and not asked.is_offline else set()
     own = [table for name, each in KINDS.items() for table in each.find(kinds[name]["kind"]).Config.default_tables()]
     while True:
         defaults = functools.reduce(merge, [table for case, table in [*general.items(), *own] if case in cases])
         config = RunConfig.parse(merge(defaults, settle_kinds(merge(settings, kinds))))
         found = _cases(config, spec) | config.dynamics.cases(cases) | config.controller.cases(cases)
-        if (found := found | (cases & {"gradients", "online model"})) == cases:
+        if (found := found | (cases & {"gradients", "online model", "whole log"})) == cases:
             return config
         cases = found
 
@@ -134,17 +144,20 @@ def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
     has_images = bool(spec.image_keys)
     is_vector, has_categories = not (has_images or config.is_offline), bool(spec.choice_keys or spec.grid_keys)
     are_quick = is_vector or config.collect.every
+    is_a_plant = spec.names.period or spec.names.exogenous or config.has_goal
     applies = {
         "always": True,
         "quick rounds": are_quick,
         "numbers": is_vector and not (has_categories or config.codec.layers or config.codec.losses),
         "categories": not config.is_offline and (has_categories or has_images),
+        "plant": config.is_offline and spec.is_table and is_a_plant,
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
         "images": has_images,
         "labelled vectors": not has_images and config.codec.losses,
         "quick rounds and a budget": are_quick and config.budget.real_steps,
         "frequent updates": config.collect.every,
         "images and rare updates": has_images and not config.collect.every,
+        "images and frequent updates": has_images and config.collect.every,
         "logs": config.collect.store,
         "offline": config.is_offline,
         "real arena": config.controller.arena == "real",
@@ -165,6 +178,16 @@ def _view_of(spec: EnvSpec, with_keys: bool) -> Table:
     sizes = {"image_size": spec.shapes[spec.image_keys[0]][:2]} if spec.image_keys else {}
     keys = {"keys": list(spec.shapes)} if with_keys else {}
     return {"crop": spec.crop, "action_repeat": spec.action_repeat, **sizes, **keys}
+
+
+def _with_names(spec: EnvSpec, logged: EnvSpec, asked: RunConfig) -> EnvSpec:
+    """Those of the logs. An env's episodes have no times."""
+    if list(spec.parts) != list(logged.parts) or not (logged.names.obs or logged.names.action or asked.is_offline):
+        return spec
+    changes = {} if asked.is_offline else {"period": None, "is_dated": False}
+    changes |= {"exogenous": spec.names.exogenous} if spec.names.exogenous else {}
+    spec = spec.model_copy(update={"names": logged.names.model_copy(update=changes)})
+    return spec.with_exogenous(asked.env.exogenous * asked.is_offline, "env.exogenous")
 
 
 def _facts_of_logs(logs: EpisodeStore, config: EnvConfig) -> EnvFacts:

@@ -1,6 +1,7 @@
 """The root config, and the messages for what is wrong with one."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from dreamray.agents.config import CONTROLLERS, AnyControllerConfig, ControllerC
 from dreamray.config.stages import BudgetConfig, CollectConfig, EvaluationConfig, FinetuneConfig
 from dreamray.core.errors import InputError, did_you_mean
 from dreamray.core.kinds import import_plugin, kind_of
+from dreamray.core.limits import Changes, Limits
 from dreamray.core.ray_jobs import without_job_folder
 from dreamray.core.settings import Settings
 from dreamray.envs.config import DreamConfig, EnvConfig
@@ -31,6 +33,9 @@ CHANGEABLE_KEYS = (
     "env.timeout",
     "env.retries",
     "env.pedals",
+    "reward",
+    "limits",
+    "max_change",
 )
 # The sections that have kinds.
 KINDS = {"dynamics": DYNAMICS, "controller": CONTROLLERS}
@@ -61,6 +66,12 @@ class RunConfig(Settings):
     """What a run on GPUs asks Ray for: a share of one, or a whole number of them with a dream actor on each."""
     threads: int = Field(1, ge=1, le=1024)
     """Threads that fit the world model on a CPU. It changes float sums, so it is not taken from the machine."""
+    reward: str | None = None
+    """For a plant's logs, `file.py:function`, which takes `obs`, `action` and `next_obs` as dicts of torch columns."""
+    limits: Limits = Field(default_factory=dict)
+    """For a plant's logs, `limits.NAME=[low, high]` for a column of the observation or of the action."""
+    max_change: Changes = Field(default_factory=dict)
+    """For a plant's logs, `max_change.NAME=X` is the most that this action may change in a step."""
     env: EnvConfig = EnvConfig()
     budget: BudgetConfig = BudgetConfig()
     collect: CollectConfig = CollectConfig()
@@ -78,9 +89,20 @@ class RunConfig(Settings):
             raise ValueError("above 1 it must be a whole number")
         return gpus
 
+    @field_validator("reward")
+    @classmethod
+    def _names_a_function(cls, reward: str | None) -> str | None:
+        if reward is not None and not re.search(r"\.py:\w+$", reward):
+            raise ValueError("name a file and a function in it, as in goal.py:reward")
+        return reward
+
     @property
     def is_offline(self) -> bool:
         return not self.env.id
+
+    @property
+    def has_goal(self) -> bool:
+        return bool(self.reward or self.limits or self.max_change)
 
     @property
     def budget_covers_evaluation(self) -> bool:
@@ -165,7 +187,7 @@ class RunConfig(Settings):
     def check_continues(self, stored: RunConfig) -> None:
         old, new = stored.flat(), self.flat()
         for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
-            if key not in CHANGEABLE_KEYS and old.get(key) != new.get(key):
+            if not {key, key.partition(".")[0]} & {*CHANGEABLE_KEYS} and old.get(key) != new.get(key):
                 raise InputError(
                     f"{key} is {new.get(key)!r} but the run in that folder has {old.get(key)!r}; "
                     "give the stored value, that folder's config.toml as the source, or another --out"

@@ -42,7 +42,7 @@ def read_source(source: str) -> tuple[str, Table]:
         return f"{path.resolve().name}-offline", {"collect": {"store": source}}
     if text := presets().get(name := preset_name(source)):
         return name, tomllib.loads(text)
-    if path.suffix.lower() in (".csv", ".tsv", ".npz"):
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".npz"):
         raise InputError(f"{source} holds logs; run `dreamray import {source} --out DIR`, and train on DIR")
     if path.suffix.lower() == ".toml":
         table = read_toml(path)
@@ -170,9 +170,9 @@ def anchor_paths(settings: Table, folder: Path) -> Table:
     """Make the paths of stores and of `file.py:factory` absolute, so that the run can be used from any folder."""
     anchored = {}
     for key, value in flatten(settings).items():
-        file, colon, factory = str(value).rpartition(":") if key == "env.id" else (str(value), "", "")
+        file, colon, factory = str(value).rpartition(":") if key in ("env.id", "reward") else (str(value), "", "")
         is_store = re.fullmatch(r"(collect|codec\.losses\.[\w-]+)\.store", key) and isinstance(value, str | os.PathLike)
-        if is_store or (key == "env.id" and file.endswith(".py")):
+        if is_store or (colon and file.endswith(".py")):
             path = Path(value if is_store else file)
             anchored[key] = f"{(folder / path.expanduser()).resolve()}{colon}{factory}"
     return merge(settings, nest(anchored))

@@ -16,6 +16,8 @@ def moved[Value](value: Value, device: torch.device | str) -> Value:
         nest = nest.to(device)
     elif isinstance(nest, dict):
         nest = {key: moved(inner, device) for key, inner in nest.items()}
+    elif hasattr(nest, "_make"):
+        nest = nest._make(moved(inner, device) for inner in nest)
     elif isinstance(nest, list | tuple):
         nest = type(nest)(moved(inner, device) for inner in nest)
     elif dataclasses.is_dataclass(value):

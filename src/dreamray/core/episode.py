@@ -5,7 +5,7 @@
 T actions go with T+1 observations. One step is one action of the agent, with all its repeats.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -43,6 +43,12 @@ class Episode:
     @property
     def known_frames(self) -> int:
         return len(self) + self.has_last_obs
+
+    def part(self, first: int, end: int) -> Episode:
+        """These steps as an episode of their own."""
+        obs, labels = ({key: v[first : end + 1] for key, v in each.items()} for each in (self.obs, self.labels))
+        part = replace(self, obs=obs, labels=labels, action=self.action[first:end], reward=self.reward[first:end])
+        return part if end == len(self) else replace(part, ending="cut", has_last_obs=True, both_flags=False)
 
 
 @dataclass(frozen=True)

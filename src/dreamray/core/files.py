@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
+
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.reaper import Reaper
 
@@ -45,3 +47,20 @@ def new_folder(path: Path) -> Iterator[Path]:
             partial.replace(path)
     except OSError as error:
         raise RunError(f"{error.strerror or error} ({error.filename or path}); nothing was written") from error
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The kernel holds the lock, so a killed run leaves none."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another run is writing {folder}; wait for it, or give another --out") from error
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot write the folder {folder} ({error.strerror}); give another --out") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -14,6 +14,8 @@ from dreamray.core.spaces import BoxSpec, SpaceSpec, leaves
 class Layout:
     choices: tuple[int, ...] = ()  # the size of each group
     continuous: int = 0
+    exogenous: tuple[int, ...] = ()  # the places in a code of what no action affects
+    coordinates: tuple[int, ...] = ()  # the places in a code of where things are in an image
 
     @classmethod
     def of(cls, space: SpaceSpec) -> Layout:

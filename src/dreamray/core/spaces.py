@@ -1,11 +1,13 @@
 """What an env looks like, in a form that is stored with its episodes and its agent."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
+from dreamray.core.errors import InputError
+from dreamray.core.names import Names, places_of
 from dreamray.core.settings import Settings
 
 # The key of an observation that is not a Dict or Tuple.
@@ -152,6 +154,11 @@ def assemble(spec: SpaceSpec, value_at: Callable[[Route], Any], route: Route = (
     return value_at(route)
 
 
+def _numbered(spec: SpaceSpec, whole: str) -> tuple[str, ...]:
+    keys = {key_of(route) if route else whole: leaf.count for route, leaf in leaves(spec).items()}
+    return tuple(f"{key}[{place}]" if count > 1 else key for key, count in keys.items() for place in range(count))
+
+
 class EnvSpec(Settings):
     """The env's own spaces, and how models see them. Episodes of equal specs can be mixed."""
 
@@ -161,6 +168,7 @@ class EnvSpec(Settings):
     """The keys learned from: (height, width, channels) of uint8 or float32, or (size,) of floats."""
     crop: tuple[float, float, float, float] = (0.0, 1.0, 0.0, 1.0)
     action_repeat: PositiveInt = 1
+    names: Names = Field(Names(), exclude_if=lambda names: names == Names())
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
@@ -169,7 +177,39 @@ class EnvSpec(Settings):
         for key, shape in self.shapes.items():
             if key not in parts or (len(shape) != 3 and shape != (parts[key].size,)):
                 raise ValueError(f"the size of {key!r} is not that of its space")
+        names, counts = self.names, (sum(leaf.count for leaf in each.values()) for each in (parts, leaves(self.action)))
+        if any(len(own) not in (0, count) for own, count in zip((names.obs, names.action), counts, strict=True)):
+            raise ValueError("its names are not as many as its numbers")
+        if max(names.exogenous, default=-1) >= len(names.obs):
+            raise ValueError("an exogenous number has no name")
         return self
+
+    @property
+    def obs_names(self) -> tuple[str, ...]:
+        return self.names.obs or _numbered(self.observation, ONLY_KEY)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.names.action or _numbered(self.action, "action")
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the observation is plain numbers, all of which are learned from."""
+        is_whole = list(self.shapes) == list(self.parts)
+        return is_whole and not (self.image_keys or self.grid_keys or self.choice_keys)
+
+    def with_exogenous(self, patterns: Sequence[str], option: str) -> EnvSpec:
+        """A pattern may also be a key of the observation, or a number's place in it."""
+        if not patterns:
+            return self
+        if not self.is_table:
+            raise InputError(f"{option} needs an observation of plain numbers, with no key left out")
+        names, keys = self.obs_names, {key: f"{key}[*" for key, part in self.parts.items() if part.count > 1}
+        spelled = keys | {str(place): name for place, name in enumerate(names)} | {name: name for name in names}
+        places = places_of(names, [spelled.get(pattern.strip(), pattern) for pattern in patterns], option)
+        if len(places) == len(names):
+            raise InputError(f"{option} names the whole observation, which leaves nothing to control")
+        return self.model_copy(update={"names": self.names.model_copy(update={"obs": names, "exogenous": places})})
 
     @property
     def parts(self) -> dict[str, LeafSpec]:
@@ -227,7 +267,7 @@ class EnvSpec(Settings):
     def describes(self, found: EnvSpec) -> bool:
         """Whether an env whose spaces are `found` now is the one that this spec was stored for."""
         floats = [key for key in self.image_keys if self.with_float_images([key]) == self]
-        return self == found.with_float_images(floats)
+        return self == found.with_float_images(floats).model_copy(update={"names": self.names})
 
     @property
     def step_bytes(self) -> int:

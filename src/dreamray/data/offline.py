@@ -6,8 +6,11 @@ from dreamray.core.episode import Episode
 from dreamray.core.errors import InputError
 from dreamray.core.job import Metrics
 from dreamray.core.spaces import EnvSpec, assemble, follow, leaves
+from dreamray.data.sampler import HELD_OUT_EVERY
 from dreamray.data.store import EpisodeStore, shard_path
 from dreamray.envs.actions import Actions
+
+_LEAST_STRETCH = 100
 
 
 def require_same_view(logs: EpisodeStore, spec: EnvSpec, with_actions: bool) -> None:
@@ -43,6 +46,8 @@ class OfflineLoader:
 
     logs: EpisodeStore
     store: EpisodeStore
+    in_stretches: bool = False
+    """A few long episodes are cut into many, so that some can be held out."""
 
     @property
     def total(self) -> int:
@@ -57,10 +62,16 @@ class OfflineLoader:
         return self.done >= self.total
 
     def update(self) -> Metrics:
-        if self.logs.spec == self.store.spec:
+        episodes, is_same = self.logs.shards[self.done], self.logs.spec == self.store.spec
+        steps = max(_LEAST_STRETCH, sum(map(len, self.logs)) // (2 * HELD_OUT_EVERY))
+        if self.in_stretches and len(self.logs) < HELD_OUT_EVERY:
+            episodes = [
+                e.part(first, min(len(e), first + steps)) for e in episodes for first in range(0, len(e), steps)
+            ]
+        if is_same and len(episodes) == len(self.logs.shards[self.done]):
             self.store.add_shard(shard_path(self.logs.folder, self.done))
         else:
-            self.store.add(self._rescaled(self.logs.shards[self.done]))
+            self.store.add(episodes if is_same else self._rescaled(episodes))
         return {}
 
     def _rescaled(self, episodes: list[Episode]) -> list[Episode]:

@@ -1,7 +1,6 @@
 """Drawing windows so that rare rewards and endings are replayed more often."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -51,7 +50,7 @@ class Prioritised(Sampler):
     def excerpts(self, origin: np.ndarray, window: int) -> list[Episode]:
         """The same windows as episodes of their own."""
         return [
-            _excerpt(self.episodes[number], first, first + span)
+            self.episodes[number].part(first, first + span)
             for (number, first), span in zip(origin.tolist(), self._spans(origin, window).tolist(), strict=True)
         ]
 
@@ -72,14 +71,3 @@ class Prioritised(Sampler):
                 chosen = np.searchsorted(ends, steps, side="right")
                 events.append(np.stack([self._numbers[chosen], steps - (ends - lengths)[chosen]], axis=1))
         return events
-
-
-def _excerpt(episode: Episode, first: int, end: int) -> Episode:
-    part = replace(
-        episode,
-        obs={key: values[first : end + 1] for key, values in episode.obs.items()},
-        action=episode.action[first:end],
-        reward=episode.reward[first:end],
-        labels={},
-    )
-    return part if end == len(episode) else replace(part, ending="cut", has_last_obs=True)

@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +62,12 @@ class Replay(Sampler):
     def first_codes(self) -> np.ndarray:
         """Those that episodes begin with."""
         return self.codes[self.firsts[self.excerpted.origin[:, 1] == 0] if self.excerpted else self.firsts]
+
+    def as_episodes(self) -> list[Episode]:
+        """With their codes as observations."""
+        spans = (slice(first, first + len(e) + 1) for first, e in zip(self.firsts.tolist(), self.episodes, strict=True))
+        coded = ({name: self._table[span, columns] for name, columns in self._columns.items()} for span in spans)
+        return [replace(episode, obs=obs) for episode, obs in zip(self.episodes, coded, strict=True)]
 
     def known(self) -> np.ndarray:
         """Flags of the rows whose observation is."""

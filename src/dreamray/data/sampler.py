@@ -10,13 +10,13 @@ from torch import Tensor
 
 from dreamray.core.episode import Batch, Episode
 
-_HELD_OUT_EVERY = 16
+HELD_OUT_EVERY = 16
 _RECENT_STEPS = 2500
 
 
 def split_numbers(episodes: Sequence[Episode]) -> tuple[list[int], list[int]]:
     """Of training and of held-out episodes. An episode stays on its side as the store grows."""
-    held_out = set(range(_HELD_OUT_EVERY - 1, len(episodes), _HELD_OUT_EVERY))
+    held_out = set(range(HELD_OUT_EVERY - 1, len(episodes), HELD_OUT_EVERY))
     # The first to show another reward or ending than all before it may stay the only one for long.
     usual = {(float(e.reward[0]), e.ending == "terminated") for e in episodes[:1]}
     for number, episode in enumerate(episodes):

@@ -126,7 +126,7 @@ class EpisodeStore:
         self.spec = spec
         self.shards: list[list[Episode]] = []
         self.episodes: list[Episode] = []
-        self.mark = 0
+        self.marks = [0]  # of the store as it was with each count of shards
         self._lengths = Counter[int]()
         folder.mkdir(parents=True, exist_ok=True)
         paths = sorted(folder.glob("[0-9]*.safetensors"))
@@ -152,6 +152,10 @@ class EpisodeStore:
         view = copy.copy(self)
         view.shards, view.episodes = shards, [episode for shard in shards for episode in shard]
         return view
+
+    @property
+    def mark(self) -> int:
+        return self.marks[-1]
 
     @property
     def longest(self) -> int:
@@ -204,7 +208,7 @@ class EpisodeStore:
             shard.append(Episode(frames, action[acted], reward[acted], ending, has_last_obs, labelled, both))
             first += steps
         self._append(shard)
-        self.mark = zlib.crc32(str(header.mark).encode(), self.mark)
+        self.marks.append(zlib.crc32(str(header.mark).encode(), self.mark))
 
     def _append(self, shard: list[Episode]) -> None:
         """New episodes may show what the older ones' endings were."""

@@ -25,6 +25,8 @@ class EnvConfig(Settings):
     """Keyword arguments for `gymnasium.make` or the factory."""
     keys: tuple[str, ...] | None = Field(None, min_length=1)
     """The keys of a Dict or Tuple observation to learn from, nested ones as `robot.arm` or `0`. Default: all."""
+    exogenous: tuple[str, ...] = ()
+    """The observation's keys, columns or places that no action affects. Default: the env's `metadata["exogenous"]`."""
     pixels: bool = False
     """Learn from what the env renders, in place of its observation."""
     labels: tuple[str, ...] = ()
@@ -63,7 +65,7 @@ class EnvConfig(Settings):
         # An alarm in the middle of a call to hardware is for its owner to ask for.
         return {"timeout": 1e6, **values, "rig": True, "batch": 1}
 
-    @field_validator("keys", "labels", mode="before")
+    @field_validator("keys", "exogenous", "labels", mode="before")
     @classmethod
     def _split_keys(cls, keys: object) -> object:
         if isinstance(keys, str | int | float):  # a Tuple's keys look like numbers

@@ -122,6 +122,11 @@ def _takes_render_mode(factory: Callable[..., object]) -> bool:
 
 @cache
 def _factory(source: str) -> Callable[..., object]:
+    return function_in_file(source, "returns a gymnasium.Env")
+
+
+def function_in_file(source: str, job: str) -> Callable[..., Any]:
+    """Runs the file that `file.py:name` names."""
     file, _, name = source.rpartition(":")
     path = Path(file).resolve()
     if root := copies_of_folders.get("root"):
@@ -137,6 +142,6 @@ def _factory(source: str) -> Callable[..., object]:
     module = sys.modules[module_name] = importlib.util.module_from_spec(module_spec)
     module_spec.loader.exec_module(module)
     if not callable(getattr(module, name, None)):
-        hint = did_you_mean(name, vars(module), "name one that returns a gymnasium.Env")
+        hint = did_you_mean(name, vars(module), f"name one that {job}")
         raise InputError(f"{file} has no function or class {name!r}; {hint}")
     return getattr(module, name)

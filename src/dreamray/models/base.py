@@ -41,7 +41,9 @@ class DynamicsModel(nn.Module):
     guess_size, guess_stride = 0, 1
     # Whether it is fitted, with its encoder, on windows that start from that table, and dreams start from there too.
     learns_online = False
-    takes_choices = True
+    takes_choices, takes_exogenous = True, False
+    # Whether it is a `Linear`, which is fitted to a whole log at once.
+    fits_a_timeline = False
     # Whether its joint loss keeps z in shape by itself, in place of the encoder's KL term.
     has_prior = False
     noise_size: int

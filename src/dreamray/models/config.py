@@ -146,6 +146,11 @@ class DynamicsModelConfig(KindConfig):
                 f"dynamics.kind={self.kind} predicts only numbers, and observation {chosen[0]!r} is discrete; "
                 "choose another kind, or leave it out with env.keys"
             )
+        if spec.names.exogenous and not (DYNAMICS.find(self.kind).takes_exogenous and not run.codec.layers):
+            raise InputError(
+                f"dynamics.kind={self.kind} would let actions move what is exogenous, as would codec.layers; "
+                "use mlp, or on logs linear or narx"
+            )
 
     def restarts_in(self, round_number: int) -> bool:
         return round_number > 1 and self.restart_every > 0 and round_number % self.restart_every == 0

@@ -172,7 +172,9 @@ class MixtureDynamics(DynamicsModel):
         has_next, terminated, terms = batch.has_next[batch.valid], batch.terminated[batch.valid], {}
         (chosen, after), (_, std), (_, scale) = map(self.layout.split, (*following, self.change_scale))
         if self.layout.continuous:
-            surprise = self.mixture.negative_log_likelihood(mixture, (after - base) / scale, (std / scale).square(), self.beta)
+            surprise = self.mixture.negative_log_likelihood(
+                mixture, (after - base) / scale, (std / scale).square(), self.beta
+            )
             terms["code"] = mean_where(surprise, has_next)
         if self.layout.choices:
             # Of steps that go on: a dream that has survived must not find itself in the pit that it did not fall into.

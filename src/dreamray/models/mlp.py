@@ -46,6 +46,9 @@ class Mlp(DynamicsModel):
     Config = MlpConfig
     config: MlpConfig
     takes_choices, has_gradients, recalibrates, recent_share = False, True, True, 0.25
+    takes_exogenous = True
+
+    is_exogenous: Tensor
 
     def __init__(self, code: Layout, action_size: int, config: MlpConfig) -> None:
         super().__init__(code, action_size, config)
@@ -54,6 +57,8 @@ class Mlp(DynamicsModel):
         self.change = Perceptron([code.size + action_size, *config.layers, 2 * code.size])
         self.outcome = Perceptron([2 * code.size + action_size, *_OUTCOME_LAYERS, 3])
         self.outcome.biases[-1].data[1] = -4.0  # Endings are rare.
+        is_exogenous = torch.isin(torch.arange(code.size), torch.tensor(code.exogenous))
+        self.register_buffer("is_exogenous", is_exogenous, persistent=False)
 
     def calibrate(self, codes: Tensor, batch: Batch) -> None:
         super().calibrate(codes, batch)
@@ -73,7 +78,7 @@ class Mlp(DynamicsModel):
         return terms | self._habit_terms({"z": codes[:, :-1]}, batch)
 
     def forecast(self, state: State, action: Tensor) -> Tensor:
-        return self.change(self._inputs(state["z"], action), frozen=True)[:, : self.layout.size]
+        return self._outputs(self._inputs(state["z"], action), frozen=True)[:, : self.layout.size]
 
     def expected_features(self, state: State, forecast: Tensor) -> Tensor:
         return torch.addcmul(state["z"], forecast, self.change_scale)
@@ -105,8 +110,16 @@ class Mlp(DynamicsModel):
     def _inputs(self, z: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.standardise(z), action], dim=1)
 
+    def _outputs(self, inputs: Tensor, frozen: bool) -> Tensor:
+        """What is exogenous follows from itself alone, so a dream beside real steps replays it exactly."""
+        outputs = self.change(inputs, frozen)
+        if not self.layout.exogenous:
+            return outputs
+        alone = self.change(inputs * functional.pad(self.is_exogenous, (0, self.action_size)), frozen)
+        return torch.where(self.is_exogenous.repeat(2), alone, outputs)
+
     def _gaussian(self, inputs: Tensor, frozen: bool) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.change(inputs, frozen).float().chunk(2, dim=1)
+        mean, log_std = self._outputs(inputs, frozen).float().chunk(2, dim=1)
         return mean, functional.softplus(log_std - _LEAST_LOG_STD) + _LEAST_LOG_STD
 
     def _outcome(self, inputs: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -32,8 +33,10 @@ _DECODED_EVERY = 4
 # Beside dozens of numbers of unit size, a single one-hot input would be learned from slowly.
 _ONE_HOT_GAIN, _MEMORY_GAIN = 3.0, 2.0
 _LEAST_CHANGE = 0.2
-_BETA, _MOVE_GAIN, _SKIP = 1.0, 4.0, 1.0
-_MEMORY_DROPOUT = 0.3
+# Of a change in z, so that a step's move is about as large as the other inputs.
+_MOVE_GAIN = 4.0
+# Of waves along each coordinate. Without them, a wall or a hit takes many times as many updates to learn.
+_FREQUENCIES, _WAVE_GAIN = (2.0, 4.0, 8.0), 2.0
 _OF_THE_VAE = ("likelihood", "kl_weight", "regions")
 
 
@@ -64,9 +67,18 @@ class StateSpaceConfig(MixtureDynamicsConfig):
                 "end_weight": 10.0,
             },
         },
-        "images": {"dynamics": {"hidden": 192, "head": 256, "window": 32}, "dream": {"temperature": 0.5}},
         "frequent updates": {"dynamics": {"updates": 150, "later_updates": 10}},
+        "images": {
+            "dynamics": {"hidden": 192, "head": 256, "window": 32, "weight_decay": 0.05, "memory_dropout": 0.1},
+            "dream": {"temperature": 0.5},
+        },
+        "images and frequent updates": {"dynamics": {"later_updates": 20, "joint_growth": 0.2}},
     }
+
+    memory_dropout: float = Field(0.3, ge=0, lt=1)
+    """Dropout between the memory and the heads, which would otherwise learn episodes by heart."""
+    joint_growth: float = Field(0.0, ge=0)
+    """The encoder learns only when the data has grown by this share. Updates on stored codes are much cheaper."""
 
     def idle_keys(self) -> dict[str, str]:
         reason = f"dynamics.kind={self.kind} has an encoder of its own, and only mdn_rnn and the like have the VAE"
@@ -87,17 +99,21 @@ class StateSpaceModel(MixtureDynamics):
     """
 
     Encoder = LatentCodec
+    beta = 1.0
     has_prior, learns_online, recent_share = True, True, 0.25
 
+    config: StateSpaceConfig
     head: nn.Linear
     gain: Tensor
+    coordinates: Tensor
     reward_bins: Tensor
 
     def build_heads(self, inputs: int) -> None:
         code, units = self.layout, self.config.head
-        self.beta = _BETA
         self.head, self.second = nn.Linear(inputs + self.config.hidden, units), nn.Linear(units, units)
-        self.of_moves = nn.Linear(code.continuous, units, bias=False)
+        details = code.continuous + 2 * len(_FREQUENCIES) * len(code.coordinates)
+        self.of_details = nn.Parameter(torch.randn(details, units) * (3 * details + 1) ** -0.5) if details else None
+        self.register_buffer("coordinates", torch.tensor(code.coordinates, dtype=torch.long), persistent=False)
         self.mixture_output = nn.Linear(units, code.size + code.continuous + self.mixture.output_size)
         self.outcome_output = nn.Linear(units, 1 + 2 * BINS)
         self.inertia = nn.Parameter(torch.zeros(code.one_hot_size)) if code.choices else None
@@ -127,6 +143,10 @@ class StateSpaceModel(MixtureDynamics):
         decoded[0, 0] = True
         return {"reconstruction": decoding(codes, decoded)} | self._terms(codes, targets, batch, guesses)
 
+    def loss_of_stored(self, posterior: Gaussian, batch: Batch, guesses: Tensor | None) -> dict[str, Tensor]:
+        """Of codes that were encoded earlier."""
+        return self._terms(posterior.sample(), posterior, batch, guesses)
+
     @torch.no_grad()
     def imagine(
         self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
@@ -134,7 +154,9 @@ class StateSpaceModel(MixtureDynamics):
         products = self._products(self.precision)
         assert products.head is not None
         memory = products.remember(state, action)
-        units = self._units(products.head(torch.cat([state["z"], action, memory["h"]], dim=1)), state["move"])
+        units = self._units(
+            products.head(torch.cat([state["z"], action, memory["h"]], dim=1)), state["z"], state["move"]
+        )
         kept, output = self._gated(state["z"], state["move"], products.mixture(units))
         outcome = products.outcome(units)
         rewards = (outcome[:, 1:].unflatten(1, (2, BINS)).softmax(2) * self._bins()).sum(2)
@@ -165,8 +187,8 @@ class StateSpaceModel(MixtureDynamics):
     def _head_terms(self, codes: Tensor, memory: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
         moves = functional.pad(self._move(codes[:, :-1], codes[:, 1:]), (0, 0, 1, 0))
         z, move, action, h = (values[batch.valid] for values in (codes, moves, batch.action, memory))
-        h = functional.dropout(h, _MEMORY_DROPOUT, self.training)
-        units = self._units(self.head(torch.cat([z, action, h], dim=1) * self.gain), move)
+        h = functional.dropout(h, self.config.memory_dropout, self.training)
+        units = self._units(self.head(torch.cat([z, action, h], dim=1) * self.gain), z, move)
         gated = self._gated(z, move, self.mixture_output(units).float())
         (chosen, kept), (logits, mixture) = map(self.layout.split, gated)
         terms = self._code_terms(self._with_inertia(logits, chosen), kept, mixture, following, batch)
@@ -180,15 +202,18 @@ class StateSpaceModel(MixtureDynamics):
             "end": self.config.end_weight * end,
         }
 
-    def _units(self, first_layer: Tensor, move: Tensor) -> Tensor:
-        units = activate(first_layer + self.of_moves(move))
+    def _units(self, first_layer: Tensor, z: Tensor, move: Tensor) -> Tensor:
+        if self.layout.coordinates:
+            angles = torch.cat([z.index_select(1, self.coordinates) * each for each in _FREQUENCIES], dim=1)
+            move = torch.cat([move, angles.sin() * _WAVE_GAIN, angles.cos() * _WAVE_GAIN], dim=1)
+        units = activate(first_layer if self.of_details is None else first_layer + move @ self.of_details)
         return units + activate(self.second(units))
 
     def _gated(self, z: Tensor, move: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
         """What is kept of z and of its move, and the output without its gates."""
         (chosen, numbers), count = self.layout.split(z), self.layout.continuous
         output, keep, go_on = output.split([output.shape[1] - 2 * count, count, count], dim=1)
-        numbers = torch.addcmul(numbers * (2 - keep).sigmoid(), move, go_on, value=_SKIP / 4)
+        numbers = torch.addcmul(numbers * (2 - keep).sigmoid(), move, go_on, value=1 / _MOVE_GAIN)
         return torch.cat([chosen, numbers], dim=1), output
 
     def _bins(self) -> Tensor:

@@ -9,6 +9,7 @@ from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.base import DynamicsModel
 from dreamray.models.encoders.codec import Codec
 from dreamray.models.encoders.supervised import Labelled, Observed, Supervised
+from dreamray.models.state_space import StateSpaceModel
 
 
 class WorldModel(nn.Module):
@@ -44,8 +45,16 @@ class WorldModel(nn.Module):
     def decode(self, state: State) -> Observed:
         return self.codec.decode(self.dynamics.code(state))
 
-    def loss(self, frames: tuple[Observed, Labelled], batch: Batch, guesses: Tensor | None = None) -> dict[str, Tensor]:
-        """Of fitting both parts together. The observations are those of the batch's windows, `[B, T+1, ...]`."""
+    def loss(
+        self, frames: tuple[Observed, Labelled] | Gaussian, batch: Batch, guesses: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Of fitting both parts together. The observations are those of the batch's windows, `[B, T+1, ...]`.
+
+        A state-space model may be given their stored codes instead, and its encoder then learns nothing.
+        """
+        if isinstance(frames, Gaussian):
+            assert isinstance(self.dynamics, StateSpaceModel)
+            return self.dynamics.loss_of_stored(frames, batch, guesses)
         (obs, labelled), codec = frames, self.codec
         seen = batch.seen
 

@@ -1,11 +1,8 @@
 """The run folder: its files, its lock and its checkpoint."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from torch import Tensor
 
 from dreamray.agents.agent import AGENT_FILE, Agent, upgrade_agent
@@ -34,23 +31,6 @@ def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 _CHECKPOINT = TensorFormat("checkpoint", 2, Progress, "restore it from a copy, or give another --out", upgrade=_upgrade)
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The kernel holds the lock, so a killed run leaves none."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"another run is writing {folder}; wait for it, or give another --out") from error
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"cannot write the folder {folder} ({error.strerror}); give another --out") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class RunFolder:
@@ -83,7 +63,7 @@ class RunFolder:
         if not (progress.spec.describes(spec) or spec.describes(progress.spec)):
             raise InputError(f"the spaces of {config.env.id} have changed since this run began; give another --out")
         finished = len(progress.rounds)
-        if config.rounds < finished:
+        if config.rounds < finished and not config.is_offline:
             raise InputError(
                 f"rounds is {config.rounds} but the run in that folder has done {finished}; give that or more"
             )

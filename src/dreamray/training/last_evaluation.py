@@ -1,6 +1,9 @@
 """The score that a run reports for the agent that it hands over."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.tasks import dream_returns
@@ -39,6 +42,13 @@ def first_seed(progress: Progress) -> int:
     return derive_seed(progress.config.seed, "evaluation", *labels) % (FIRST_TRAINING_SEED // 2)
 
 
+def estimated_returns(progress: Progress, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
+    """Of whole dreams. Where there is an estimate, its two ends take their place, since it knows better."""
+    if found := progress.estimate:
+        return np.array([found.low, found.high]) * int(agent.episode_steps)
+    return dream_returns(agent, seeds)
+
+
 def evaluate_last(state: RunState, pools: WorkerPools) -> Score:
     """Unless the run has the score that its settings ask for."""
     progress, config, budget = state.progress, state.progress.config, Budget(state.progress)
@@ -61,7 +71,7 @@ def evaluate_last(state: RunState, pools: WorkerPools) -> Score:
             play = play_agent(agent, pools.collectors, episodes, seed, state.display, enough=enough)
         score, progress.evaluation_steps = play.score(), play.real_steps
     progress.lacks_real_score = score is None and not config.is_offline
-    progress.final_score = score or Score.of(dream_returns(agent, range(seed, seed + episodes)))
+    progress.final_score = score or Score.of(estimated_returns(progress, agent, range(seed, seed + episodes)))
     state.save()
     return progress.final_score
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.tasks import dream_returns
 from dreamray.agents.untried import Tally
 from dreamray.agents.workers import Payload
+from dreamray.config.goals import goal_mark
 from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError, RunError
+from dreamray.core.files import locked
 from dreamray.core.score import Score, usual_spread
 from dreamray.core.seeds import derive_seed, training_seed
 from dreamray.core.signals import interrupted_by_sigterm
@@ -29,8 +30,8 @@ from dreamray.training.collector import Collector
 from dreamray.training.controller_stage import ControllerStage
 from dreamray.training.display import Display
 from dreamray.training.finetune import Finetuning
-from dreamray.training.folder import RunFolder, locked
-from dreamray.training.last_evaluation import evaluate_last, first_seed
+from dreamray.training.folder import RunFolder
+from dreamray.training.last_evaluation import estimated_returns, evaluate_last, first_seed
 from dreamray.training.model_stages import ModelStages
 from dreamray.training.pools import WorkerPools
 from dreamray.training.records import STAGES, Progress, Result, RoundRecord, StopReason
@@ -90,7 +91,9 @@ def _open_stores(progress: Progress) -> dict[str, EpisodeStore]:
     places = filter(None, [config.collect.store, *(loss.store for loss in config.codec.losses.values())])
     stores = {place: EpisodeStore.open(place) for place in set(places)}
     for place, store in stores.items():
-        if progress.store_marks.setdefault(place, store.mark) != store.mark:
+        # A run on logs alone takes in what has been appended to them.
+        known = store.marks if config.is_offline and place == config.collect.store else [store.mark]
+        if progress.store_marks.setdefault(place, store.mark) not in known:
             raise InputError(f"{place} holds other episodes than when this run began; give another --out")
     return stores
 
@@ -133,12 +136,20 @@ class CoTraining:
     def _agent(self) -> Agent:
         return self._state.agent
 
+    @property
+    def _has_new_logs(self) -> bool:
+        place = self._config.collect.store
+        return bool(place) and self.progress.store_marks[place] != self._named_stores[place].mark
+
     def _collect(self, seed: int) -> None:
         progress, config, first = self.progress, self._config.collect, not self.progress.cycles
         asked = Bounds(config.reset_options or None, config.episode_steps, config.idle_steps)
         bounds = replace(asked, episode_steps=config.episode_steps or self._longest_collected())
-        if first and config.store:
-            self._state.run("logs", OfflineLoader(self._named_stores[config.store], self._store))
+        if config.store and (first or self._has_new_logs):
+            logs = self._named_stores[config.store]
+            in_stretches = self._config.is_offline and not self._agent.dynamics.fits_a_timeline
+            self._state.run("logs", OfflineLoader(logs, self._store, in_stretches))
+            progress.store_marks[config.store] = logs.mark
         steps, before = self._budget.to_collect, progress.real_steps
         steps = min(steps, config.every * self._config.env.action_repeat) if config.every and not first else steps
         score = self._play(
@@ -178,7 +189,12 @@ class CoTraining:
 
     def _train_controller(self, seed: int) -> None:
         progress, replay = self.progress, self._models.encode()
-        ControllerStage(self._state, self._pools).run(self._models.cycle(seed))
+        if (
+            cycle := plant.prepare(self._models.cycle(seed))
+            if (plant := self._models.plant())
+            else self._models.cycle(seed)
+        ):
+            ControllerStage(self._state, self._pools).run(cycle)
         progress.cycles, progress.round_cycles = progress.cycles + 1, progress.round_cycles + 1
         progress.learned_steps = int(replay.whole.lengths.sum())
 
@@ -194,10 +210,11 @@ class CoTraining:
             enough_on_target=self._budget.for_confirming,
             bounds=Bounds(episode_steps=self._budget.longest_selected),
         )
+        if plant := self._models.plant():
+            progress.estimate, progress.goal_mark = plant.judge(seed), goal_mark(config)
         self._models.draw_pictures()
         dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
-        seeds = [training_seed(seed, "dream", episode) for episode in range(dreams)]
-        dreamed = dream_returns(self._agent, seeds)
+        dreamed = estimated_returns(progress, self._agent, [training_seed(seed, "dream", n) for n in range(dreams)])
         dream_return, temperature = float(dreamed.mean()), self._agent.temperature
         # Not against the kept round alone, or a row of slightly worse agents could add up.
         earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
@@ -223,6 +240,8 @@ class CoTraining:
         progress.round_seconds.append(sum(progress.seconds.values()))
         returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
         self._state.logger.scalars("round", number, progress.real_steps, returns)
+        if progress.estimate:
+            return
         unscored = f"not scored, for want of {'an env' if self._config.is_offline else 'steps to finish an episode'}"
         self._state.display.say(
             f"round {number}: real {score or unscored}, dream {dream_return:.5g}, "
@@ -254,6 +273,8 @@ class CoTraining:
 
     def _reason_to_stop(self) -> StopReason | None:
         if not self.progress.rounds:
+            return None
+        if self._config.is_offline and (self.progress.stage or self._has_new_logs or self.progress.has_new_goal):
             return None
         if self._reached_target():
             return "target_return"
@@ -309,6 +330,7 @@ class CoTraining:
             stopped_by=reason,
             seconds={name: round(value, 2) for name, value in seconds.items()},
             rounds=progress.rounds,
+            estimate=progress.estimate,
         )
         state.folder.write_result(result)
         return result

@@ -1,5 +1,6 @@
 """Preparing the fits of the encoder and of the dynamics model."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
 from dreamray.agents.workers import Pools
 from dreamray.core.episode import Batch
+from dreamray.core.protocols import Gaussian
 from dreamray.data.endings import LEAST_REPEATS
 from dreamray.data.prioritised import Prioritised
 from dreamray.data.replay import Replay
@@ -27,6 +29,8 @@ _CALIBRATION_FRAMES = 2048
 _CALIBRATION_STEPS = 32_768
 _CALIBRATION_BYTES = 2**26
 _FIRST_CODES = 256
+# Of the first fit's updates, for each later one of an encoder that learns only now and then.
+_LATER_JOINT_SHARE = 2 / 3
 
 
 def calibrate_codec(agent: Agent, store: EpisodeStore, supervision: Supervision | None, seed: int) -> None:
@@ -62,22 +66,32 @@ def observed(agent: Agent, store: EpisodeStore) -> Sampler:
 
 
 def dynamics_fit(
-    agent: Agent, sampler: Sampler, cycle: Cycle, table: StateTable | None, supervision: Supervision | None = None
+    agent: Agent,
+    sampler: Sampler,
+    cycle: Cycle,
+    table: StateTable | None,
+    supervision: Supervision | None = None,
+    is_stored: bool = False,
 ) -> Fit:
-    """The sampler is the replay buffer, or with `dynamics.joint` one of the observations."""
+    """The sampler is the replay buffer. With `dynamics.joint` it has observations, or codes if `is_stored`."""
     dynamics, config = agent.dynamics, agent.config.dynamics
     # A first stack repeats one frame, and so claims that nothing moves. With no memory, a model would believe it.
     earliest = 0 if dynamics.has_memory else max(agent.codec.frames.values(), default=1) - 1
 
     def draw(sampler: Sampler, held_out: bool, rng: np.random.Generator) -> tuple[Any, ...]:
         batch = sampler.sample(config.batch, config.window, rng, earliest, dynamics.recent_share)
-        if config.joint:
-            inputs: Any = batch.obs, supervision.draw(held_out, rng) if supervision else {}
+        inputs: Any
+        if is_stored:
+            inputs = Gaussian(batch.obs["mean"], batch.obs["std"])
+        elif config.joint:
+            inputs = batch.obs, supervision.draw(held_out, rng) if supervision else {}
         else:
             inputs = _draw_codes(batch, rng, config.code_noise)
         return inputs, replace(batch, obs={}), *([table.read(batch)] if table else [])
 
     updates = cycle.count(config.updates, config.later_updates)
+    if getattr(config, "joint_growth", 0) and not is_stored:
+        updates = max(updates if cycle.is_first else 0, math.ceil(config.updates * _LATER_JOINT_SHARE))
     is_mixed = config.mixed_precision and agent.config.spec.all_images
     return Fit(draw, sampler, updates, config.learning_rate, config.optimizer, config.weight_decay, is_mixed, cycle)
 

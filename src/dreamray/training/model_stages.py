@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
@@ -13,8 +12,7 @@ from dreamray.agents.workers import Payload
 from dreamray.core.episode import Episode
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.tensor_file import checksum
-from dreamray.data.prioritised import Prioritised
-from dreamray.data.replay import Excerpted, Replay
+from dreamray.data.replay import Replay
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.models.encoders.supervision import Supervision
@@ -22,6 +20,7 @@ from dreamray.training import latent_pictures, pictures
 from dreamray.training.budget import Budget
 from dreamray.training.checkpoint import RunState, first_agent
 from dreamray.training.codes import Encoding
+from dreamray.training.excerpts import Excerpts
 from dreamray.training.fit import Fit, ModelTrainer
 from dreamray.training.hidden_state import STACKED_FRAMES, needs_frames
 from dreamray.training.model_fits import (
@@ -33,15 +32,15 @@ from dreamray.training.model_fits import (
     observed,
     prepare_dynamics,
 )
+from dreamray.training.plant import PlantStages
 from dreamray.training.pools import WorkerPools
+from dreamray.training.state_table import StateTable
 
 _EARLY_STEPS = 2000
 # Logs may bring far more steps at once than are worth waiting for.
 _MOST_STRETCH = 100
 # The steps that are encoded for a cycle's dreams to start from: for each `collect.every` steps, and at most.
 _EXCERPT_STEPS, _MOST_EXCERPT_STEPS = 1024, 16_384
-_EXCERPT_WINDOW, _OPENINGS = 16, 16
-_EPISODES_AT_ONCE = 512
 
 
 class ModelStages:
@@ -51,7 +50,9 @@ class ModelStages:
         self._state, self._pools, self._named_stores = state, pools, named_stores
         self._progress, self._store = state.progress, state.store
         self._replay = Replay(state.folder.path)
-        self._encoded_by: int | None = None
+        self._encoded_by: int | None = None  # the checksum of the encoder
+        self._has_excerpts = False  # of the model as it is now
+        self._drawn_for: tuple[StateTable, Excerpts] | None = None
 
     def cycle(self, seed: int) -> Cycle:
         """Its replay buffer holds what `encode` has put there."""
@@ -88,6 +89,8 @@ class ModelStages:
             supervision, cycle = self._supervision(), replace(self.cycle(seed), is_first=not progress.cycles)
             trainer = state.trainer("codec", lambda: codec_trainer(state.agent, self._pools, supervision))
             self._fit(trainer, codec_fit(state.agent, self._seen(), cycle, supervision))
+            if trainer.total and self._joint_growth:
+                self._excerpts().forget_codes()
 
     def fit_dynamics(self, seed: int) -> None:
         state, agent, progress = self._state, self._state.agent, self._progress
@@ -99,15 +102,28 @@ class ModelStages:
                 state.forget("dynamics")
             is_first = self.cycle(seed).is_first
             if agent.dynamics.learns_online:
-                self._guess_new_states()
+                self._excerpts().guess_new_states(agent.dynamics, self._seen().episodes)
                 self._draw_excerpts(_EXCERPT_STEPS if is_first else 0)
             prepare_dynamics(agent, self.encode(), is_first, seed)
-        sampler = observed(agent, self._seen()) if joint else self.encode()
+        steps = sum(map(len, (seen := self._seen()).episodes))
+        if plant := self.plant():
+            plant.fit(seed, has_new_steps=steps != progress.learned_steps)
+            return
+        is_stored = steps < progress.joint_steps * (1 + self._joint_growth) and not progress.restarts
+        sampler = observed(agent, seen) if joint else self.encode()
+        if is_stored:
+            sampler.follow(self._excerpts().coded(seen.episodes))
         supervision, trainer = self._supervision() if joint else None, self._dynamics_trainer()
-        self._fit(trainer, dynamics_fit(agent, sampler, self.cycle(seed), trainer.table, supervision))
+        self._fit(trainer, dynamics_fit(agent, sampler, self.cycle(seed), trainer.table, supervision, is_stored))
         if joint:
-            self._encoded_by = None
+            self._has_excerpts = False
+            if self._joint_growth and not is_stored:
+                progress.joint_steps = steps
+                self._excerpts().forget_codes()
             prepare_dynamics(agent, self.encode(), False, seed)
+
+    def plant(self) -> PlantStages | None:
+        return PlantStages(self._state, self.encode()) if self._state.agent.dynamics.fits_a_timeline else None
 
     def encode(self) -> Replay:
         """The fitted episodes as codes of the present encoder. Only what it has not encoded yet costs time.
@@ -115,7 +131,7 @@ class ModelStages:
         For a model that changes its encoder all the time, they are excerpts, drawn anew after each fit.
         """
         if self._state.agent.dynamics.learns_online:
-            if self._encoded_by is None:
+            if not self._has_excerpts:
                 stretch = self.cycle(0).stretch or math.inf
                 self._draw_excerpts(int(min(_EXCERPT_STEPS * stretch, _MOST_EXCERPT_STEPS)))
             return self._replay
@@ -132,29 +148,23 @@ class ModelStages:
         supervision = self._supervision if agent.config.dynamics.joint else lambda: None
         return self._state.trainer("dynamics", lambda: dynamics_trainer(agent, self._pools, supervision()))
 
-    def _guess_new_states(self) -> None:
-        episodes, table = self._seen().episodes, self._dynamics_trainer().table
+    @property
+    def _joint_growth(self) -> float:
+        """0 unless the encoder learns only now and then."""
+        agent = self._state.agent
+        return getattr(agent.config.dynamics, "joint_growth", 0.0) * agent.codec.is_noisy
+
+    def _excerpts(self) -> Excerpts:
+        table = self._dynamics_trainer().table
         assert table is not None
-        first = table.cover(np.array(list(map(len, episodes))))
-        for top in range(first, len(episodes), _EPISODES_AT_ONCE):
-            self._encode(episodes[top : top + _EPISODES_AT_ONCE], replay := Replay(self._state.folder.path))
-            table.follow(self._state.agent.dynamics, replay, top)
+        if self._drawn_for is None or self._drawn_for[0] is not table:
+            self._drawn_for = table, Excerpts(self._state.folder.path, table, self._encode, bool(self._joint_growth))
+        return self._drawn_for[1]
 
     def _draw_excerpts(self, steps: int) -> None:
-        """With the openings of the newest episodes, where scored dreams start."""
-        dynamics, progress, table = self._state.agent.dynamics, self._progress, self._dynamics_trainer().table
-        whole, rng = (
-            Prioritised(self._seen().episodes, dynamics.guess_stride),
-            np.random.default_rng(derive_seed(progress.config.seed, "excerpts", progress.cycles)),
-        )
-        assert table is not None
-        table.cover(whole.lengths)
-        drawn = whole.origins(steps, _EXCERPT_WINDOW, rng, dynamics.recent_share) if steps else np.empty((0, 2), int)
-        openings = np.arange(len(whole.lengths))[-_OPENINGS:, None] * [1, 0]
-        origin, self._replay = np.concatenate([drawn, openings]), Replay(self._state.folder.path)
-        self._encode(whole.excerpts(drawn, _EXCERPT_WINDOW) + whole.excerpts(openings, 1), self._replay)
-        self._replay.excerpted = Excerpted(whole, origin, table.at(torch.from_numpy(origin))[:, 0])
-        self._encoded_by = progress.cycles
+        seed = derive_seed(self._progress.config.seed, "excerpts", self._progress.cycles)
+        self._replay = self._excerpts().draw(self._state.agent.dynamics, self._seen().episodes, steps, seed)
+        self._has_excerpts = True
 
     def draw_pictures(self) -> None:
         agent = self._state.agent

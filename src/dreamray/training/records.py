@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from dreamray.agents.agent import AgentSpec
+from dreamray.agents.estimate import Estimate
+from dreamray.config.goals import goal_mark
 from dreamray.config.run import RunConfig
 from dreamray.core.score import Score
 from dreamray.core.settings import Settings
@@ -49,6 +51,7 @@ class Result(Score):
     stopped_by: StopReason
     seconds: dict[str, float]
     rounds: list[RoundRecord]
+    estimate: Estimate | None = Field(None, exclude_if=lambda estimate: estimate is None)
 
 
 class Progress(BaseModel):
@@ -65,6 +68,7 @@ class Progress(BaseModel):
     round_cycles: int = 0  # finished, in the round under way
     round_steps: int = 0  # raw, that the agent has collected in it
     learned_steps: int = 0  # agent steps in the store at the last finished cycle
+    joint_steps: int = 0  # the same at the last fit in which the encoder learned
     measured_frames: int = 1
     shards: int = 0
     fitted_shards: int = 0  # those that the dynamics model has seen, since checks add more while the controller trains
@@ -88,6 +92,8 @@ class Progress(BaseModel):
     step_logs: int = 0  # that a rig has filled, which is the number of the next
     recovered_steps: int = 0  # from them, in the stage under way
     store_marks: dict[str, int] = Field(default_factory=dict)  # of the stores that the config names
+    goal_mark: int = 0  # of the reward and limits that the last round was trained for
+    estimate: Estimate | None = None
 
     @property
     def agent_spec(self) -> AgentSpec:
@@ -102,6 +108,10 @@ class Progress(BaseModel):
     def restarts(self) -> bool:
         """The dynamics model and the controller get new weights in this cycle."""
         return not self.round_cycles and self.config.dynamics.restarts_in(self.round)
+
+    @property
+    def has_new_goal(self) -> bool:
+        return goal_mark(self.config) != self.goal_mark
 
     @property
     def is_finetuned(self) -> bool:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dreamray
 from dreamray.cli import main
-from dreamray.data.importers import arrays, splitting, tables
+from dreamray.data.importers import arrays, sheets, splitting
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.actions import Actions
 from dreamray.envs.spaces import to_space
@@ -290,7 +290,7 @@ def test_every_step_arrives_once_however_the_file_is_cut_up(tmp_path_factory, le
     write_table(folder / "log.csv", [columns, *zip(*columns.values(), strict=True)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "_BLOCK_BYTES", 300)
-        patch.setattr(tables, "MAX_ROW_BYTES", 90)
+        patch.setattr(sheets, "MAX_ROW_BYTES", 90)
         patch.setattr(splitting, "MAX_EPISODE_BYTES", 600)
         episodes = read(folder / ("log.csv" if as_table else "log.npz"), folder / "store")
     assert [reward for episode in episodes for reward in episode[2]] == (-numbers).tolist()

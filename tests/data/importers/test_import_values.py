@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import dreamray
-from dreamray.data.importers import arrays, tables
+from dreamray.data.importers import arrays, sheets
 from dreamray.data.importers.times import read_times
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.actions import Actions
@@ -112,7 +112,7 @@ def test_what_is_no_clock_turns_nothing_round(name, values):
 @pytest.mark.parametrize("suffix", ["csv", "npz"])
 def test_episodes_in_any_order_and_blocks(order, boundary, clock, suffix, monkeypatch):
     monkeypatch.setattr(arrays, "_BLOCK_BYTES", 200)
-    monkeypatch.setattr(tables, "MAX_ROW_BYTES", 70)
+    monkeypatch.setattr(sheets, "MAX_ROW_BYTES", 70)
     steps = np.array(list(order), int)
     columns = {"obs": steps, "action": steps % 2, "reward": steps * 10}
     columns[clock] = steps.astype("datetime64[s]") if clock == "timestamp" else steps % 3

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 
-from dreamray.core.errors import InputError, did_you_mean
+from dreamray.core.errors import InputError
+from dreamray.core.names import matches, named
 from dreamray.core.spaces import ONLY_KEY
 from dreamray.data.importers.options import NONE, LogOptions
 
@@ -47,20 +47,20 @@ _NEXT = re.compile(r"^(next|new)_?|_next(?=_|\d|$)|(?<=obs)next")
 _MARKS_OF_OTHER_LAYOUTS = re.compile("is_?first|is_?last|discount")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """In lower case, without units, and with one kind of separator."""
     return re.sub(r"[\W_]+", "_", re.sub(r"[(\[]\D[^)\]]*[)\]]", "", name).lower()).strip("_")
 
 
 def is_known(name: str, options: LogOptions) -> bool:
-    plain = _NEXT.sub("", _plain(name))
+    plain = _NEXT.sub("", plain_name(name))
     usual = [*sum(_SINGLE.values(), ()), *(f"({stem})([_\\d].*)?" for stem in _OBS_STEMS + _ACTION_STEMS)]
-    named = ",".join(getattr(options, role, None) or "" for role in (*_SINGLE, "obs", "action")).split(",")
-    return any(re.fullmatch(pattern, plain) for pattern in usual) or any(_matches(name, p) for p in named if p)
+    given = ",".join(getattr(options, role, None) or "" for role in (*_SINGLE, "obs", "action", "time")).split(",")
+    return any(re.fullmatch(pattern, plain) for pattern in usual) or any(matches(name, p) for p in given if p)
 
 
 def is_surely_time(name: str) -> bool:
-    return any(re.fullmatch(pattern, _plain(name)) for pattern in (_STAMP, _DATE, _CLOCK))
+    return any(re.fullmatch(pattern, plain_name(name)) for pattern in (_STAMP, _DATE, _CLOCK))
 
 
 @dataclass(frozen=True)
@@ -76,20 +76,20 @@ class Columns:
         asked = {role: getattr(options, role, None) for role in ("obs", "next_obs", "action", "time", *_SINGLE)}
         roles = {role: _named(names, text, role) for role, text in asked.items() if text}
         patterns = options.labels.split(",") if options.labels else []
-        labels = {_plain(pattern) or "label": _named(names, pattern, "labels") for pattern in patterns}
+        labels = {plain_name(pattern) or "label": _named(names, pattern, "labels") for pattern in patterns}
         taken = {name for role, found in roles.items() if role != "time" for name in found}
-        free = {name: _plain(name) for name in names if name not in taken}
+        free = {name: plain_name(name) for name in names if name not in taken}
         following = {name: _NEXT.sub("", plain) for name, plain in free.items() if _NEXT.search(plain)}
         present = {name: plain for name, plain in free.items() if name not in following}
         usual = {role: _first_found(present, spellings) for role, spellings in _SINGLE.items()}
         usual |= {"obs": _family(present, _OBS_STEMS), "action": _family(present, _ACTION_STEMS)}
         roles = usual | {"time": _time(names, (usual | roles)["step"])} | roles
         successors = {plain: name for name, plain in following.items()}
-        if "next_obs" not in roles and all(_plain(name) in successors for name in roles["obs"]):
-            roles["next_obs"] = [successors[_plain(name)] for name in roles["obs"]]
+        if "next_obs" not in roles and all(plain_name(name) in successors for name in roles["obs"]):
+            roles["next_obs"] = [successors[plain_name(name)] for name in roles["obs"]]
         if not patterns:
-            matches = {name: re.fullmatch(r"labels?(?:_(.+))?", plain) for name, plain in free.items()}
-            labels = {match[1] or "label": [name] for name, match in matches.items() if match}
+            found = {name: re.fullmatch(r"labels?(?:_(.+))?", plain) for name, plain in free.items()}
+            labels = {match[1] or "label": [name] for name, match in found.items() if match}
         used = {name for found in (*roles.values(), *labels.values()) for name in found}
         columns = cls({r: found for r, found in roles.items() if found}, labels, [n for n in names if n not in used])
         columns._check(names, options)
@@ -111,7 +111,7 @@ class Columns:
 
     def with_step_as_time(self) -> Columns:
         """For a step column that turns out to hold dates or clock times."""
-        dates = [name for name in self.roles.get("time", []) if re.fullmatch(_DATE, _plain(name))]
+        dates = [name for name in self.roles.get("time", []) if re.fullmatch(_DATE, plain_name(name))]
         rest = self.without("time")
         roles = rest.without("step").roles | {"time": list(dict.fromkeys(dates + self.roles["step"]))}
         return Columns(roles, self.labels, [name for name in rest.left_out if name not in dates])
@@ -166,7 +166,7 @@ class Columns:
             raise InputError("--time takes one column, or a date's and a clock time's")
         if len(self.roles.get("next_obs", self.roles["obs"])) != len(self.roles["obs"]):
             raise InputError("--next-obs must name as many columns as the observation has")
-        marks = [name for name in names if _MARKS_OF_OTHER_LAYOUTS.fullmatch(_plain(name))]
+        marks = [name for name in names if _MARKS_OF_OTHER_LAYOUTS.fullmatch(plain_name(name))]
         if marks and not options.layout:
             raise InputError(
                 f"with {marks[0]}, a row's action may follow its observation or lead to it; "
@@ -174,18 +174,8 @@ class Columns:
             )
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name.lower(), pattern.strip().lower().replace("[", "[[]"))
-
-
 def _named(names: list[str], text: str, role: str) -> list[str]:
-    found = []
-    for pattern in [] if text.lower() == NONE else text.split(","):
-        if not (matching := [pattern] if pattern in names else [name for name in names if _matches(name, pattern)]):
-            hint = did_you_mean(pattern, names, f"choose from {','.join(names):.300}")
-            raise InputError(f"--{role.replace('_', '-')}: nothing is named {pattern!r}; {hint}")
-        found += matching
-    return found
+    return [] if text.lower() == NONE else named(names, text.split(","), f"--{role.replace('_', '-')}")
 
 
 def _first_found(plain_names: dict[str, str], spellings: tuple[str, ...]) -> list[str]:
@@ -195,7 +185,7 @@ def _first_found(plain_names: dict[str, str], spellings: tuple[str, ...]) -> lis
 
 def _time(names: list[str], step: list[str]) -> list[str]:
     """One column, or a date's and a clock time's. It may have another role too."""
-    plain = {name: _plain(name) for name in names}
+    plain = {name: plain_name(name) for name in names}
     stamp, date, clock = (_first_found(plain, (pattern,))[:1] for pattern in (_STAMP, _DATE, _CLOCK))
     others = {name: text for name, text in plain.items() if name not in step and not _NO_CLOCK.search(text)}
     return stamp or date + clock or _first_found(others, _PERHAPS_TIME)[:1]

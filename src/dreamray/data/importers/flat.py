@@ -27,17 +27,17 @@ from dreamray.data.importers.tables import Table
 from dreamray.envs.actions import Actions
 from dreamray.envs.observations import Observations
 
-_SUFFIXES = re.compile(r".*\.(npz|(csv|tsv|txt|dat)(\.gz)?)", re.IGNORECASE)
+_SUFFIXES = re.compile(r".*\.(npz|parquet|pq|(csv|tsv|txt|dat)(\.gz)?)", re.IGNORECASE)
 
 
 class FlatLogs:
     """Files, and folders of them. No episode spans two files."""
 
     def __init__(self, places: list[Path], options: LogOptions) -> None:
-        self._options, self._files = options, [file for place in places for file in _files(place)]
+        self._options, self._files = options, [file for place in places for file in files_in(place)]
         self._opened: dict[Path, OldestFirst] = {}
         self.dropped = 0
-        with _naming(self._files[0]):
+        with naming(self._files[0]):
             self.columns = self._open(self._files[0]).columns
             first = next(self._open(self._files[0]).top_down(), None)
             if first is None:
@@ -66,10 +66,10 @@ class FlatLogs:
         return guessed if observation is None else observation, action
 
     def episodes(self, spec: EnvSpec) -> Iterator[list[Episode]]:
-        observations, actions, self.dropped = Observations(spec), Actions(spec.action), 0
+        self.dropped = 0
         for file, part in self._parts():
-            with _naming(file):
-                converted = _convert(part, spec, observations, actions)
+            with naming(file):
+                converted = to_episodes(part, spec)
             yield converted
 
     def _open(self, file: Path) -> OldestFirst:
@@ -80,12 +80,12 @@ class FlatLogs:
 
     def _observations(self) -> Iterator[Rows]:
         for file in self._files:
-            with _naming(file):
+            with naming(file):
                 yield from (_under("obs", rows) for rows in self._open(file).top_down())
 
     def _parts(self, only_steps: bool = False) -> Iterator[tuple[Path, Episodes]]:
         for file in self._files:
-            with _naming(file):
+            with naming(file):
                 for part in Splitter(self._options).split(self._open(file).rows(only_steps)):
                     form = (_form(self._first) if only_steps else {}) | _form(part.rows)
                     if form != _form(self._first):
@@ -95,23 +95,23 @@ class FlatLogs:
                         yield file, part
 
 
-def _files(place: Path) -> list[Path]:
+def files_in(place: Path) -> list[Path]:
     if not place.exists():
         raise InputError(f"there is no {place}; check the path")
     if not place.is_dir():
         if place.suffix.lower() in (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".pt", ".npy", ".h5", ".hdf5"):
-            raise InputError(f"{place} is no CSV, TSV, .npz or Minari dataset; save it as one of those")
+            raise InputError(f"{place} is no CSV, TSV, Parquet, .npz or Minari dataset; save it as one of those")
         return [place]
     files = [file for file in place.iterdir() if _SUFFIXES.fullmatch(file.name) and not file.name.startswith(".")]
     # Notes often lie beside logs.
     files = [file for file in files if file.suffix.lower() != ".txt"] or files
     if not files:
-        raise InputError(f"{place} holds no .csv, .tsv, .txt or .npz file, and is no Minari dataset")
+        raise InputError(f"{place} holds no .csv, .tsv, .txt, .parquet or .npz file, and is no Minari dataset")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 
 @contextlib.contextmanager
-def _naming(file: Path) -> Iterator[None]:
+def naming(file: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -128,7 +128,8 @@ def _form(rows: Rows) -> dict[str, tuple[int, ...]]:
     return {role: values.shape[1:] for role, values in rows.items() if role.startswith(("obs:", "action"))}
 
 
-def _convert(part: Episodes, spec: EnvSpec, observations: Observations, actions: Actions) -> list[Episode]:
+def to_episodes(part: Episodes, spec: EnvSpec) -> list[Episode]:
+    observations, actions = Observations(spec), Actions(spec.action)
     rows, acting, ends = part.rows, part.acting, part.steps.cumsum()
     last_steps = acting[ends - 1]
     # Where the last observation is unknown, the one before it is the filler.

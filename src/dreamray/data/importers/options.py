@@ -29,7 +29,15 @@ class LogOptions(Settings):
     step: str | None = None
     """the column that counts steps, which shows missing rows, or none"""
     time: str | None = None
-    """the column of times that shows the order of the rows, or those of a date and a clock time, or none"""
+    """the column of times, or those of a date and a clock time, or none; it makes a table with no episodes one log"""
+    period: str | None = None
+    """the time from one step of that log to the next, as in 15min; default: as it was sampled"""
+    tag: str | None = None
+    """the column that names what a row holds, if the log has a row for each time and tag"""
+    value: str | None = None
+    """the column of that log's values"""
+    exogenous: str | None = None
+    """the observation's columns that no action affects, such as the weather"""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """the order of day, month and year, where a date such as 01/02/2024 leaves it open"""
     labels: str | None = None

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from dreamray.core.names import DAY
+
 DATE_ORDERS = ("dmy", "mdy")
-HOUR, DAY = 3600, 86400
+HOUR = 3600
 # From here on, a plain number is taken for Unix time or the like, and never for a duration.
 LEAST_UNIX_TIME = 1e7
 # A day in hours, minutes, HHMM, seconds and HHMMSS.
@@ -113,3 +115,9 @@ def _field(matches: pa.Array, name: str) -> np.ndarray:
 
 def _has(text: pa.Array, part: str) -> np.ndarray:
     return np.array(compute.match_substring(text, part).fill_null(False))
+
+
+def as_date(seconds: np.ndarray) -> np.ndarray:
+    """To the second, unless some lie between two."""
+    exact = (seconds * 1e3).round().astype("datetime64[ms]")
+    return exact if (seconds.round(3) % 1).any() else exact.astype("datetime64[s]")

@@ -1,5 +1,6 @@
 """The encoder for a whole observation: one codec a key, their codes side by side."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -42,7 +43,9 @@ class Codec(nn.Module):
         self.learned_size = sum(part.code_size for part in self._learned.values())
         self.is_noisy = any(self.learns(key, spec) for key in spec.shapes)
         choices = tuple(size for part in chosen.values() for size in part.choices)
-        self.layout = Layout(choices, self.code_size - sum(choices))
+        starts = zip(self._by_key.values(), accumulate(self._sizes, initial=0), strict=False)
+        coordinates = (first + place for part, first in starts for place in getattr(part, "coordinates", ()))
+        self.layout = Layout(choices, self.code_size - sum(choices), self._exogenous(spec), tuple(coordinates))
 
     @staticmethod
     def learns(key: str, spec: EnvSpec) -> bool:
@@ -112,6 +115,15 @@ class Codec(nn.Module):
             part.config.kl_weight * Gaussian(*own).kl().sum() for part, *own in pieces if isinstance(part, ConvVae)
         ]
         return sum(terms, code.mean.new_zeros(())) / len(code.mean)
+
+    def _exogenous(self, spec: EnvSpec) -> tuple[int, ...]:
+        if not spec.names.exogenous:
+            return ()
+        columns = torch.arange(len(spec.obs_names)).split(list(self._widths.values()))
+        places = torch.cat(
+            [own.repeat(self.frames.get(key, 1)) for key, own in zip(self._widths, columns, strict=True)]
+        )
+        return tuple(place for place, column in enumerate(places.tolist()) if column in spec.names.exogenous)
 
     def _input(self, obs: dict[str, Tensor], key: str) -> Tensor:
         values, width = obs[key], self._widths[key]

@@ -17,11 +17,11 @@ _PIXEL_GAIN, _PIXEL_WEIGHT, _COLOUR_WEIGHT = 8.0, 8.0, 16.0
 _LARGE_ERROR = 20.0
 # A pixel that changes by this share of its range weighs so much more, while no more than so many of them do.
 _CLEAR_CHANGE, _CHANGE_WEIGHT, _FEW_PIXELS = 0.03, 7.0, 0.03
-_KEYPOINT_NOISE, _KEYPOINT_WEIGHT, _KEYPOINT_FRAMES = 0.02, 10.0, 32
+_KEYPOINT_NOISE, _KEYPOINT_WEIGHT, _KEYPOINT_FRAMES = 0.01, 10.0, 32
 # More would not stay in the cache.
 _FRAMES_AT_ONCE = 32
+# The share of frames that are decoded without their free code.
 _WITHOUT_FREE = 0.3
-_IN, _OUT, _FINE = 16, 16, 16
 
 
 class FrameLatent(Latent):
@@ -40,14 +40,15 @@ class FrameLatent(Latent):
 
     def __init__(self, shape: tuple[int, ...], config: CodecConfig, takes_floats: bool) -> None:
         super().__init__(config)
-        (height, width, colours), units, pixels = shape, _FINE, PATCH**2
+        (height, width, colours), units, pixels = shape, (config.channels + 1) // 2, PATCH**2
         self._takes_floats, self._shape, patches = takes_floats, shape, height * width // pixels
+        self.coordinates = range(self.code_size, self.code_size + 2 * keypoints.COUNT)
         self.code_size += keypoints.SIZE
         self.patches, self.keypoints = Patches(height, width), keypoints.Keypoints(*shape)
-        self.stem, self.merging = nn.Linear(pixels * colours, units), nn.Linear(4 * units, _IN)
-        self.encoder = Perceptron([patches // 4 * _IN, UNITS, config.code_size], last_gain=1)
-        self.decoder = Perceptron([self.code_size, UNITS, patches // 4 * _OUT], last_gain=1)
-        self.splitting, self.marking = nn.Linear(_OUT, 8 * units), nn.Linear(keypoints.SIZE, 2 * units, bias=False)
+        self.stem, self.merging = nn.Linear(pixels * colours, units), nn.Linear(4 * units, units)
+        self.encoder = Perceptron([patches // 4 * units, UNITS, config.code_size], last_gain=1)
+        self.decoder = Perceptron([self.code_size, UNITS, patches // 4 * units], last_gain=1)
+        self.splitting, self.marking = nn.Linear(units, 8 * units), nn.Linear(keypoints.SIZE, 2 * units, bias=False)
         self.brighter, self.darker, self.colour = (nn.Linear(2 * units, n) for n in (pixels, pixels, 4 * colours))
         for layer in (self.brighter, self.darker):
             nn.init.constant_(layer.bias, -4.0)

@@ -1,7 +1,7 @@
 """The episodes that an agent is examined on: a bounded sample of those it was fitted on, and of those it never saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,15 +56,7 @@ class Evidence:
 def _some(episodes: Sequence[Episode], steps: int) -> list[Episode]:
     chosen = []
     for number in np.random.default_rng(0).permutation(len(episodes)).tolist():
-        chosen.append(_beginning(episodes[number]))
+        chosen.append(episodes[number].part(0, min(len(episodes[number]), _MOST_EPISODE_STEPS)))
         if (steps := steps - len(chosen[-1])) <= 0:
             break
     return chosen
-
-
-def _beginning(episode: Episode) -> Episode:
-    if len(episode) <= (steps := _MOST_EPISODE_STEPS):
-        return episode
-    obs, labels = ({key: v[: steps + 1] for key, v in part.items()} for part in (episode.obs, episode.labels))
-    action, reward = episode.action[:steps], episode.reward[:steps]
-    return replace(episode, obs=obs, labels=labels, action=action, reward=reward, ending="cut", has_last_obs=True)

@@ -15,6 +15,7 @@ from dreamray.config.idle import refuse_idle_keys
 from dreamray.config.run import CHANGEABLE_KEYS, RunConfig, flatten
 from dreamray.config.sources import Table, nest
 from dreamray.core.errors import InputError, RunError
+from dreamray.core.files import locked
 from dreamray.core.format_1 import upgrade_sections
 from dreamray.core.threads import core_count
 from dreamray.data.storage import Storage
@@ -28,7 +29,6 @@ from dreamray.tools.sweeps.snapshots import stage_keys
 from dreamray.tools.sweeps.table import RESULTS_FILE, Row, Sweep, TrialRecord, status_of
 from dreamray.tools.sweeps.trial import RunTrials
 from dreamray.training.display import Display
-from dreamray.training.folder import locked
 
 _PLAN_FILE = "sweep.json"
 _PLAN_VERSION = 2
