@@ -4,8 +4,8 @@
     python benchmarks/plant_logs.py building --dither 0
     python benchmarks/plant_logs.py building --steps 288
 
-The gain and the limits are scored on the log's own days, against the controller that wrote the log. The reward is scored
-on four other stretches of that length.
+The gain and the limits are scored on the log's own days, against the controller that wrote the log. The reward is
+scored on four other stretches of that length.
 """
 
 import argparse

@@ -77,7 +77,7 @@ def outside(value: Any, low: float, high: float) -> Any:
 
 
 class Building(Plant):
-    """Radiators and walls are hidden, and the valve takes half an hour to reach the radiators. Its set point is fixed."""
+    """Radiators and walls are hidden, and the valve acts half an hour late. Its set point is fixed."""
 
     minutes, actions, limits = 15, ("valve",), {"room_temp": (19.5, 24.0)}
     obs = ("room_temp", "outdoor_temp", "solar", "price", "hour_sin", "hour_cos")

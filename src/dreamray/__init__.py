@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dreamray.tools.sweeps.sweep import sweep
     from dreamray.tools.sweeps.trial import trainable
     from dreamray.tools.train import train
+    from dreamray.tools.what_if import what_if
 
 __all__ = [
     "Codec",
@@ -47,6 +48,7 @@ __all__ = [
     "sweep",
     "train",
     "trainable",
+    "what_if",
 ]
 
 # Imported on first use, so that `import dreamray` does not wait for torch.
@@ -71,6 +73,7 @@ _HOMES = {
     "sweep": "dreamray.tools.sweeps.sweep",
     "train": "dreamray.tools.train",
     "trainable": "dreamray.tools.sweeps.trial",
+    "what_if": "dreamray.tools.what_if",
 }
 
 

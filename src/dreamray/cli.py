@@ -117,6 +117,17 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--plugin", metavar="MODULE", help=_PLUGIN_HELP)
     report.set_defaults(command=_report)
 
+    ask = commands.add_parser("what-if", help="forecast a plant from a logged moment, under other actions")
+    ask.add_argument("run", metavar="RUN", help="the folder of a run on a plant's log")
+    ask.add_argument("--at", metavar="TIME", help="the moment (default: the log's last)")
+    ask.add_argument("--steps", type=int, metavar="N", help="default: as many as are given, or a day")
+    for name, what in (("--action", "an action's"), ("--exogenous", "an exogenous column's")):
+        about = f"{what} value, or its values with commas between them (default: as logged)"
+        ask.add_argument(name, action="append", default=[], metavar="NAME=X", help=about)
+    ask.add_argument("--controller", metavar="WHO", help="agent, or file.py:function, to choose the actions")
+    ask.add_argument("--out", metavar="FILE", help="write every step as CSV")
+    ask.set_defaults(command=_what_if)
+
     play = commands.add_parser("play", help="play an agent's dream in a browser")
     play.add_argument("run", metavar="RUN", help="a run folder or an agent file")
     play.add_argument("--port", type=int, default=0, metavar="P", help="on 127.0.0.1 (default: any free one)")
@@ -190,6 +201,26 @@ def _report(arguments: argparse.Namespace) -> str:
 
     written = report(arguments.run, ablate=arguments.ablate, quiet=False)
     return f"{written.verdict}\nwrote {written.page}"
+
+
+def _what_if(arguments: argparse.Namespace) -> str:
+    from dreamray.tools.what_if import what_if
+
+    actions, exogenous = (
+        {name: values.split(",") for name, _, values in (word.partition("=") for word in words)} or None
+        for words in (arguments.action, arguments.exogenous)
+    )
+    forecast = what_if(
+        arguments.run,
+        arguments.at,
+        arguments.steps,
+        actions=actions,
+        controller=arguments.controller,
+        exogenous=exogenous,
+    )
+    if arguments.out:
+        forecast.save(arguments.out)
+    return str(forecast)
 
 
 def _play(arguments: argparse.Namespace) -> str:

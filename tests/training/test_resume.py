@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import dreamray
-from dreamray.training import checkpoint
 from dreamray.core.files import locked
+from dreamray.training import checkpoint
 from dreamray.training.folder import RunFolder
 
 from helpers import FREQUENT, GUARDED, ONLINE, agent_bytes, toy, train_tiny

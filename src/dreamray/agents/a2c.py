@@ -172,7 +172,7 @@ class A2cTrainer(Trainer):
         return max(abs(float(high)), self._payload.curiosity) or float(-low) or 1.0
 
     def _dream(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor, Tensor, Tensor]:
-        """Inputs `[T+1, B, F]`; habits, actions and their noise, flat; rewards and the chances of going on, `[T, B]`."""
+        """Inputs `[T+1, B, F]`; habits, actions and their noise, flat; rewards and chances of going on, `[T, B]`."""
         config, controller, dynamics, dream = self._config, self._controller, self._dynamics, self._payload.dream()
         state = select_rows(dream.starts, torch.randint(len(dynamics.code(dream.starts)), (config.batch,)))
         normal = torch.randn(config.horizon, config.batch, controller.layout.size)

@@ -47,6 +47,9 @@ _FIRST_ENTROPY, _LAST_ENTROPY = 0.4, -1.0
 # As a share of the most that a choice can have.
 _FIRST_CHOICE_ENTROPY, _LAST_CHOICE_ENTROPY = 0.4, 0.1
 _FIRST_ENTROPY_WEIGHT, _ENTROPY_RATE = 0.02, 0.02
+# On logs alone, this share of the first cycle only imitates them, and measures how far off imitation is.
+_IMITATING_SHARE, _IMITATING_LOSS = 0.25, 0.1
+_IMITATION_RATE, _IMITATION_MEMORY = 0.05, 0.9
 
 
 class ActorCriticConfig(ControllerConfig):
@@ -60,6 +63,7 @@ class ActorCriticConfig(ControllerConfig):
         "continuous actions": {"controller": {"horizon": 5}},
         # Held actions would start it on slow gaits, which it does not leave again.
         "frequent updates": {"collect": {"stickiness": 0.0}, "controller": {"updates": 800, "later_updates": 48}},
+        "offline": {"collect": {"every": 0}, "controller": {"updates": 6000, "leeway": 4.0}},
     }
     WHY_NOT_REAL: ClassVar = "it learns from real steps and dreams at once"
 
@@ -77,6 +81,8 @@ class ActorCriticConfig(ControllerConfig):
     """Peak rate of the actor and the critic."""
     discount: float = Field(0.99, ge=0, lt=1)
     """Of rewards, for each agent step."""
+    leeway: float = Field(0.0, ge=0)
+    """Keeps the actor's squared distance from the stored actions within so many times an imitator's; 0 sets no limit."""
 
     def more_training(self) -> str:
         return f"controller.later_updates={2 * self.later_updates}"
@@ -117,6 +123,7 @@ class ActorCriticTrainer(Trainer):
             for name, network in {"actor": self._actor, "critic": self._critic.networks}.items()
         }
         self._batches, self._log_entropy_weight = 0, math.log(_FIRST_ENTROPY_WEIGHT)
+        self._imitation_error, self._log_imitation_weight = 0.0, -2.0
 
     def begin(self, cycle: Cycle) -> None:
         self._cycle, self.total = cycle, cycle.count(self._config.updates, self._config.later_updates)
@@ -145,7 +152,10 @@ class ActorCriticTrainer(Trainer):
         return {"value": float(self._critic.units[0]), "critic": loss, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Tensor]:
-        scalars = torch.tensor([self._batches, self._log_entropy_weight], dtype=torch.float64)
+        scalars = torch.tensor(
+            [self._batches, self._log_entropy_weight, self._imitation_error, self._log_imitation_weight],
+            dtype=torch.float64,
+        )
         saved = super().state_dict() | {"scalars": scalars}
         for name, optimiser in self._optimisers.items():
             saved |= with_prefix(f"{name}_optimiser", optimiser.save())
@@ -153,7 +163,8 @@ class ActorCriticTrainer(Trainer):
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
         super().load_state_dict(saved)
-        self._batches, self._log_entropy_weight = int(saved["scalars"][0]), float(saved["scalars"][1])
+        batches, self._log_entropy_weight, self._imitation_error, self._log_imitation_weight = saved["scalars"].tolist()
+        self._batches = int(batches)
         self._actor.load_state_dict(under_prefix("actor", saved))
         self._target.load_state_dict(under_prefix("target", saved))
         for name, optimiser in self._optimisers.items():
@@ -193,12 +204,27 @@ class ActorCriticTrainer(Trainer):
         for rows in torch.arange(count).chunk(_ACTOR_BATCHES):
             with torch.enable_grad():
                 experience, value, entropy = self._dreamed(select_rows(starts, rows), errors[rows])
-                (-value / self._critic.units[1] - math.exp(self._log_entropy_weight) * entropy).backward()
+                loss = -value / self._critic.units[1] - math.exp(self._log_entropy_weight) * entropy
+                (self._near_the_logs(loss, rng) if self._config.leeway else loss).backward()
             self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2))
             lack = min(max((target - entropy.item()) / parts, -1), 1)
             self._log_entropy_weight = min(max(self._log_entropy_weight + _ENTROPY_RATE * lack, -12), 0)
             dreamed.append(experience)
         return _joined(dreamed), entropy.item()
+
+    def _near_the_logs(self, loss: Tensor, rng: np.random.Generator) -> Tensor:
+        """Random logs hardly bind the actor, and those of a steady hand keep it close, where the model is right."""
+        states, batch = self._stretches(self._config.batch, 1, rng)
+        scores, numbers = self._layout.split(self._outputs(states)[:, : self._layout.size])
+        action = torch.cat([self._layout.log_probs(scores).T.exp(), numbers.tanh()], dim=1)
+        error = (action - batch.action[:, 0]).square().sum(1).mean()
+        if self._cycle.is_first and self.done < _IMITATING_SHARE * self.total:
+            self._imitation_error += (1 - _IMITATION_MEMORY) * (error.item() - self._imitation_error)
+            return error.log() + _IMITATING_LOSS * loss
+        excess = error / (self._config.leeway * self._imitation_error + 1e-8)
+        change = _IMITATION_RATE * min(max(math.log(excess.item() + 1e-8), -1), 1)
+        self._log_imitation_weight = min(max(self._log_imitation_weight + change, -12), 4)
+        return loss + math.exp(self._log_imitation_weight) * excess
 
     def _dreamed(self, state: State, errors: Tensor) -> tuple[_Experience, Tensor, Tensor]:
         """The steps with their lambda-returns, and the mean value and entropy that the actor raises."""

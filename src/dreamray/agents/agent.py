@@ -128,6 +128,10 @@ class Agent(nn.Module):
         copy._choose_precision("bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32")
         return copy
 
+    def known_range(self) -> Tensor:
+        """`[2, numbers]`, for an observation of plain numbers: the lowest and highest that the model knows."""
+        return torch.cat(list(self.codec.decode(self.dynamics.code_range).values()), dim=1)
+
     def _choose_precision(self, fastest: Precision) -> None:
         asked = self.config.dream.precision
         # A planner's dream must be the one that it plans in.

@@ -44,7 +44,7 @@ _OFFSET_STD = 0.1
 # A limit is kept by this share of its band, and by so many deviations of a step's error.
 _MARGIN_SHARE, _MARGIN_ERRORS = 0.08, 2.0
 # Of the penalties, against a reward in units of its logged spread.
-_LIMIT_WEIGHT, _DOUBT_WEIGHT, _LEVEL_WEIGHT = 3.0, 0.5, 1.0
+_LIMIT_WEIGHT, _DOUBT_WEIGHT, _LEVEL_WEIGHT, _DISAGREEMENT_WEIGHT = 3.0, 0.5, 1.0, 0.3
 
 
 class BpttConfig(ControllerConfig):
@@ -129,7 +129,7 @@ class Bptt(Controller):
         names, config = columns.obs + columns.action, agent.config
         limits: dict[str, Any] = dict(zip(names, in_order(config.limits, names, "limits"), strict=True))
         changes: dict[str, Any] = dict(zip(names, in_order(config.max_change, names, "max_change"), strict=True))
-        for name, (place, least, most) in columns.scaled.items():
+        for name, (place, least, most) in columns.actions.scaled.items():
             # A little inside, so that rounding never takes an action past its limit.
             unit, bounds = 2 / max(most - least, 1e-12), self.bounds[:, place - first]
             if limits[name]:
@@ -149,7 +149,7 @@ class Bptt(Controller):
             is_free = rows & is_free & is_free.roll(1)
             own = is_free if is_free.sum() > max(2 * inputs.shape[1], rows.sum() / 10) else rows
             gram = inputs[own].T @ inputs[own] + _IMITATION_RIDGE * own.sum() * torch.eye(inputs.shape[1])
-            self.linear[:, column] = weights = torch.linalg.solve(gram, inputs[own].T @ action[own])
+            self.linear[:, column] = torch.linalg.solve(gram, inputs[own].T @ action[own])
             exact = torch.linalg.lstsq(inputs[own], action[own, None], driver="gelsd").solution[:, 0]
             missed.append((action - inputs @ exact)[own].square().mean().sqrt() / action[rows].std(correction=0))
         for values in self.network.layers[-1]:
@@ -217,9 +217,7 @@ class BpttTrainer(Trainer):
 
     def _terms(self, paths: Paths) -> dict[str, Tensor]:
         goal, weights, z = self._goal, (paths.counts / paths.counts.sum()).unsqueeze(1), paths.z[1:]
-        rewards = (goal.linearised(*paths.steps, self._model.training_rewards) * weights).sum(
-            (0, 2)
-        ) / self._reward_unit
+        rewards = (goal.linearised(paths.steps, self._model.training_rewards) * weights).sum((0, 2)) / self._reward_unit
         depth = ((goal.low + self._margin - z).relu() + (z - goal.high + self._margin).relu()) / self._margin
         # A closed loop's log says little of any level but those that it held.
         levels = z.mean((0, 2))[:, ~self._model.is_exogenous]
@@ -228,6 +226,7 @@ class BpttTrainer(Trainer):
             "cost": -rewards.mean(),
             "limits": _LIMIT_WEIGHT * (_softly_squared(depth).sum(3) * weights).sum((0, 2)).mean(),
             "doubt": _DOUBT_WEIGHT * (rewards.var() + 1e-8).sqrt(),
+            "disagreement": _DISAGREEMENT_WEIGHT * _softly_squared(z - z.mean(1, keepdim=True)).sum(3).mean(),
             "level": _LEVEL_WEIGHT * _softly_squared(beyond).sum(1).mean(),
         }
 

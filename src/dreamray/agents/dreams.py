@@ -1,12 +1,14 @@
 """A stored agent's dream as a gymnasium env."""
 
 import os
+from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
 from dreamray.agents.agent import Agent
+from dreamray.agents.moments import beside_its_log, replaying_dream, state_at
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
 from dreamray.core.spaces import SpaceSpec
@@ -25,6 +27,8 @@ def make_dream(
 
     `observation` is the controller's features, or `"decoded"` for the real env's own space. `temperature`
     defaults to the one the agent was trained at. An env with images also renders them.
+
+    The `options` of `reset` name a moment to start from: `episode` and `step`, or `obs`; for a plant's log, `time`.
     """
     dream, view, action = _parts(run, observation, temperature)
     return WorldEnv(LockstepDream(dream), view, action)
@@ -68,5 +72,7 @@ def _parts(
     features = gym.spaces.Box(-np.inf, np.inf, (dynamics.feature_size,), np.float32)
     space = to_space(spec.observation) if observation == "decoded" else features
     temperature = agent.temperature if temperature is None else temperature
-    dream = agent.training_dream(sample_endings=True, temperature=temperature)
-    return dream, WorldView(space, observe, draw if spec.image_keys else None), spec.action
+    beside = beside_its_log(agent, run)
+    dream = replaying_dream(beside) if beside else agent.training_dream(sample_endings=True, temperature=temperature)
+    start_at = partial(state_at, agent=agent, dream=dream, run=run)
+    return dream, WorldView(space, observe, draw if spec.image_keys else None, start_at), spec.action

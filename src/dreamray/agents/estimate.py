@@ -9,6 +9,7 @@ from torch import Tensor
 from dreamray.agents.bptt import Bptt
 from dreamray.agents.goal import Goal
 from dreamray.core.settings import Settings
+from dreamray.envs.wording import printable
 from dreamray.models.beside_the_log import BesideTheLog, Paths
 
 # The log is dreamed in stretches of at most so many steps, and no more than so many of those.
@@ -19,7 +20,8 @@ _SHARED_BIAS, _SHARED_ERROR = 0.08, 0.06
 _MOST_CORRELATION = 0.7
 # On each side of a gain. The narrowing makes the reward's interval hold 9 times in 10.
 _DEVIATIONS, _NARROWING = 2.1, 0.84
-_ONE_DEVIATION = torch.tensor([0.16, 0.84], dtype=torch.float64)
+# They lie this many deviations apart.
+_QUARTILES, _QUARTILE_RANGE = torch.tensor([0.25, 0.75], dtype=torch.float64), 1.35
 
 
 class Estimate(Settings):
@@ -54,11 +56,11 @@ class Estimate(Settings):
         reward = (
             f"The reward of a step should be {self.low:.4g} to {self.high:.4g}; the log has {self.logged_reward:.4g}."
         )
-        shares = f"{self.outside_limits:.2%} of steps should be outside the limits; the log has {self.logged_outside_limits:.2%}."
+        shares = f"{self.outside_limits:.2%} of steps should break a limit, against {self.logged_outside_limits:.2%}."
         return f"{reward} {shares}" if self.outside_limits or self.logged_outside_limits else reward
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [self.finding, self.details, self.experiment]))
+        return "\n".join(map(printable, filter(None, [self.finding, self.details, self.experiment])))
 
 
 @torch.no_grad()
@@ -73,16 +75,16 @@ def dream_the_log(controller: Bptt, beside: BesideTheLog) -> Paths:
 
 def estimate(paths: Paths, beside: BesideTheLog, goal: Goal) -> Estimate:
     log, rows, learned = beside.log, paths.rows[paths.counts], beside.model.judging_rewards
-    rewards = goal.reward(*paths.steps, learned).transpose(1, 2)[paths.counts].double()
+    rewards = goal.reward(paths.steps, learned).transpose(1, 2)[paths.counts].double()
     logged = (
         part[rows, None, None].expand(-1, beside.members.members, 1, -1) for part in (log.z, log.action, log.following)
     )
     # By the same function, so that a learned one's error cancels.
-    gains, real = rewards - goal.reward(*logged, learned=learned)[..., 0], goal.logged_rewards(log)[rows].double()
+    gains, real = rewards - goal.reward(list(logged), learned)[..., 0], goal.logged_rewards(log)[rows].double()
     gain, blocks = float(gains.mean(0).quantile(0.5)), log.days[rows].unique(return_inverse=True)[1]
     count, typical = int(blocks.max()) + 1, gains.quantile(0.5, dim=1)
     # By quantiles, since a member that is unstable over months says nothing of the plant.
-    doubt = math.hypot(float(gains.mean(0).quantile(_ONE_DEVIATION).diff()) / 2, _SHARED_ERROR * gain)
+    doubt = math.hypot(float(gains.mean(0).quantile(_QUARTILES).diff()) / _QUARTILE_RANGE, _SHARED_ERROR * gain)
     # It is close to the 97.5% point of Student's t.
     t = 1.96 + 2.4 / max(count - 1.8, 0.2)
     of_gain, of_reward = (

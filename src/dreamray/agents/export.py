@@ -1,6 +1,7 @@
 """An agent as one ONNX graph, from a raw observation and a memory to a raw action and the next memory."""
 
 import importlib
+import json
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dreamray.agents.agent import Agent
+from dreamray.agents.columns import ActionColumns, flat
 from dreamray.agents.policies import Perceiving
 from dreamray.core.errors import InputError, RunError, describe, require_extra
 from dreamray.core.files import write_atomically
@@ -24,6 +26,7 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
     """Inputs are `obs`, or `obs.KEY` for each key learned from, and `memory`, which is zeros at an episode's start.
 
     Outputs are `action`, or `action.KEY` for each part, and `next_memory`. Run it once for every step of the env.
+    A plant's agent takes NaN for a lost sensor and may be given `applied`, and it also gives `outside`.
     """
     require_extra("onnx", "exporting to ONNX", "onnx", "onnxscript")
     path = Path(file).expanduser()
@@ -45,8 +48,15 @@ def export_onnx(run: str | os.PathLike[str], file: str | os.PathLike[str]) -> Pa
     assert program is not None
     # Each node would carry a stack trace, with this machine's paths.
     importlib.import_module("onnx_ir.passes.common").ClearMetadataAndDocStringPass()(program.model)
+    model, names = program.model_proto, agent.config.spec.names
+    for key, own in {"obs": names.obs, "action": names.action}.items():
+        if own:
+            model.metadata_props.add(key=key, value=json.dumps(own))
+    if "applied" in graph.inputs:  # An input with a stored value need not be given.
+        unknown = graph.example[graph.inputs.index("applied")].numpy()
+        model.graph.initializer.append(importlib.import_module("onnx.numpy_helper").from_array(unknown, "applied"))
     try:
-        write_atomically(path, program.model_proto.SerializeToString())
+        write_atomically(path, model.SerializeToString())
     except OSError as error:
         raise InputError(f"cannot write {path} ({error.strerror}); name another file") from error
     return path
@@ -72,10 +82,19 @@ class _Graph(nn.Module):
             _, memory = self._policy.act(state, self._policy.act(state, self._policy.initial(1))[1])
         self._forms = {key: (value.shape, value.dtype) for key, value in memory.items()}
         self.example = (*raw, torch.zeros(2 + sum(value.numel() for value in memory.values())))
+        self._applied = ActionColumns(spec) if agent.dynamics.fits_a_timeline else None
+        if self._applied:
+            self.inputs, self.outputs = [*self.inputs, "applied"], [*self.outputs, "outside"]
+            self.example += (torch.full((len(spec.action_names),), torch.nan),)
+            self._range = agent.known_range()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        state, sizes = self._state(list(inputs[:-1])), [shape.numel() for shape, _ in self._forms.values()]
-        begun, held, kept = inputs[-1].split([1, 1, sum(sizes)])
+        count, sizes = len(self._keys), [shape.numel() for shape, _ in self._forms.values()]
+        state, (begun, held, kept) = self._state(list(inputs[:count])), inputs[count].split([1, 1, sum(sizes)])
+        seen, extras = flat(state)[0] if self._applied else begun, []
+        if self._applied:
+            state |= {"applied": self._applied.to_model(inputs[-1].double().unsqueeze(0)), "may_have_blanks": seen}
+            extras = [(seen < self._range[0]) | (seen > self._range[1])]
         pieces = zip(self._forms.items(), kept.split(sizes), strict=True)
         memory = {key: piece.reshape(shape).to(dtype, copy=True) for (key, (shape, dtype)), piece in pieces}
         first, later = (self._policy.act(state, given)[1] for given in (self._policy.initial(1), memory))
@@ -84,7 +103,7 @@ class _Graph(nn.Module):
         action = dict(zip(self._forms, kept.split(sizes), strict=True))["action"]
         held = torch.where(held + 1 < self._repeat, held + 1, 0)
         raw = [playing(action[columns]) for playing, columns in zip(self.playing, self._columns, strict=True)]
-        return *raw, torch.cat([torch.ones_like(begun), held, kept])
+        return *raw, torch.cat([torch.ones_like(begun), held, kept]), *extras
 
     def _state(self, raw: list[Tensor]) -> dict[str, Tensor]:
         seen = zip(self._keys, self.seeing, raw, strict=True)

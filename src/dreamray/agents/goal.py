@@ -1,6 +1,6 @@
 """What a controller of a plant is to achieve: a reward, and limits on what is observed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -39,12 +39,12 @@ class Goal:
         return ((z < self.low) | (z > self.high)).any(-1)
 
     @torch.no_grad()
-    def reward(self, z: Tensor, action: Tensor, following: Tensor, learned: Bootstrap) -> Tensor:
-        """Of steps `[T, members, B, ...]`. Each member of `learned` serves an equal share of those members."""
+    def reward(self, steps: Sequence[Tensor], learned: Bootstrap) -> Tensor:
+        """Of codes, actions and next codes `[T, members, B, ...]`. Each of `learned` serves a share of the members."""
         if self.function is None:
-            steps = torch.cat([z, action, following], dim=3).transpose(0, 1)
-            return learned(steps.reshape(learned.members, -1, steps.shape[3])).view(steps.shape[:3]).transpose(0, 1)
-        return self.given_reward(*(part.flatten(0, 2) for part in (z, action, following))).view(z.shape[:3])
+            inputs = torch.cat(list(steps), dim=3).transpose(0, 1)
+            return learned(inputs.reshape(learned.members, -1, inputs.shape[3])).view(inputs.shape[:3]).transpose(0, 1)
+        return self.given_reward(*(part.flatten(0, 2) for part in steps)).view(steps[0].shape[:3])
 
     @torch.no_grad()
     def given_reward(self, z: Tensor, action: Tensor, following: Tensor) -> Tensor:
@@ -70,11 +70,10 @@ class Goal:
             raise InputError(f"the reward function gave NaN or infinity at {shown:.300}; it must be finite everywhere")
         return rewards.flatten()
 
-    def linearised(self, z: Tensor, action: Tensor, following: Tensor, learned: Bootstrap) -> Tensor:
+    def linearised(self, parts: Sequence[Tensor], learned: Bootstrap) -> Tensor:
         """The reward, with gradients from finite differences, so that any function will do."""
-        parts, layout = [z, action, following], self._actions
-        plain = [part.detach() for part in parts]
-        total = self.reward(*plain, learned=learned)
+        plain, layout = [part.detach() for part in parts], self._actions
+        total = self.reward(plain, learned)
 
         def add(place: int, column: int, slope: Tensor) -> None:
             nonlocal total
@@ -83,9 +82,9 @@ class Goal:
         def with_values(place: int, span: slice, values: Tensor) -> Tensor:
             changed = plain[place].clone()
             changed[..., span] = values
-            return self.reward(*plain[:place], changed, *plain[place + 1 :], learned=learned)
+            return self.reward([*plain[:place], changed, *plain[place + 1 :]], learned)
 
-        own = [column for column in range(z.shape[3]) if column not in self._exogenous]
+        own = [column for column in range(len(self.low)) if column not in self._exogenous]
         numbers = [(1, column) for column in range(layout.one_hot_size, layout.size)]
         for place, column in [(place, column) for place in (0, 2) for column in own] + numbers:
             span, nudge = slice(column, column + 1), _ACTION_NUDGE if place == 1 else _CODE_NUDGE

@@ -5,13 +5,16 @@ from torch import Tensor
 
 from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.core.layout import Layout, pedals
-from dreamray.core.protocols import Policy, State
+from dreamray.core.protocols import Policy, State, copied
 from dreamray.core.seeds import uniform_rows
 from dreamray.core.tensor_file import under_prefix, with_prefix
 
 
 class Perceiving:
-    """Acts on real observations, by way of the world model's state. A state's `goal.*` become the controller's goal."""
+    """Acts on real observations, by way of the world model's state. A state's `goal.*` become the controller's goal.
+
+    Its `applied` replaces the last action where it is not NaN. With `may_have_blanks`, forecasts fill NaN in `obs.*`.
+    """
 
     def __init__(self, agent: Agent, controller: Policy | None = None) -> None:
         self._model, self._controller = agent.world_model(), controller or agent.controller.policy(agent.dynamics)
@@ -22,10 +25,17 @@ class Perceiving:
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         if goal := under_prefix("goal", state):
             memory = memory | {"goal": self._model.codec.encode_alone(goal)}
-        if "action" in memory:
-            belief = self._model.observe(under_prefix("belief", memory), memory["action"], under_prefix("obs", state))
-        else:
-            belief = self._model.initial(under_prefix("obs", state))
+        model, obs, before = self._model, under_prefix("obs", state), under_prefix("belief", memory)
+        last = memory["action"] if before else model.dynamics.action_at_rest()
+        if last is not None and "applied" in state:
+            last = last.where(state["applied"].isnan(), state["applied"])
+        if "may_have_blanks" in state:
+            expected = (
+                model.decode(model.observe(copied(before), last, {})) if before and last is not None else model.usual()
+            )
+            obs = {key: expected[key].to(values).where(values.isnan(), values) for key, values in obs.items()}
+        belief = before or model.initial(obs)
+        belief = belief if last is None else model.observe(belief, last, obs)
         action, memory = self._controller.act(state | belief, memory)
         return action, {**memory, **with_prefix("belief", belief), "action": action}
 

@@ -39,7 +39,7 @@ CASES = {
     "online model": "the dynamics model is a state-space model, and there is an env",
     "images and rare updates": "`images` holds, and `collect.every` is 0",
     "images and frequent updates": "`images` holds, and `collect.every` is above 0",
-    "numbers": "all observations are plain numbers, as a Box's are, and there is an env",
+    "numbers": "all observations are plain numbers, as a Box's are",
     "gradients": "`numbers` holds, and gradients pass through the dynamics model",
     "continuous actions": "no observation is an image, and some action is a Box",
     "images": "some observation is an image",
@@ -148,7 +148,7 @@ def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
     applies = {
         "always": True,
         "quick rounds": are_quick,
-        "numbers": is_vector and not (has_categories or config.codec.layers or config.codec.losses),
+        "numbers": not (has_images or has_categories or config.codec.layers or config.codec.losses),
         "categories": not config.is_offline and (has_categories or has_images),
         "plant": config.is_offline and spec.is_table and is_a_plant,
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
@@ -184,7 +184,7 @@ def _with_names(spec: EnvSpec, logged: EnvSpec, asked: RunConfig) -> EnvSpec:
     """Those of the logs. An env's episodes have no times."""
     if list(spec.parts) != list(logged.parts) or not (logged.names.obs or logged.names.action or asked.is_offline):
         return spec
-    changes = {} if asked.is_offline else {"period": None, "is_dated": False}
+    changes: Table = {} if asked.is_offline else {"period": None, "is_dated": False}
     changes |= {"exogenous": spec.names.exogenous} if spec.names.exogenous else {}
     spec = spec.model_copy(update={"names": logged.names.model_copy(update=changes)})
     return spec.with_exogenous(asked.env.exogenous * asked.is_offline, "env.exogenous")

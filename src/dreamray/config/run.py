@@ -186,6 +186,8 @@ class RunConfig(Settings):
 
     def check_continues(self, stored: RunConfig) -> None:
         old, new = stored.flat(), self.flat()
+        if self.is_offline:  # It follows the logs, which may have grown.
+            old["env.max_steps"] = new["env.max_steps"]
         for key in sorted({**old, **new}, key=lambda key: not key.endswith(".kind")):
             if not {key, key.partition(".")[0]} & {*CHANGEABLE_KEYS} and old.get(key) != new.get(key):
                 raise InputError(

@@ -10,7 +10,7 @@ def _by_whole_names(table: Any) -> Any:
     """A tag's name may have dots, which make nested tables of it. None takes a name's setting away."""
     if not isinstance(table, Mapping):
         return table
-    flat = {}
+    flat = dict[str, Any]()
     for name, value in table.items():
         inner = _by_whole_names(value)
         flat |= {f"{name}.{key}": v for key, v in inner.items()} if isinstance(inner, Mapping) else {name: inner}

@@ -193,6 +193,12 @@ class EnvSpec(Settings):
         return self.names.action or _numbered(self.action, "action")
 
     @property
+    def renamed(self) -> dict[str, str]:
+        """From `key[place]` to the name that the logs gave that number."""
+        places = (f"{key}[{place}]" for key, part in self.parts.items() for place in range(part.count))
+        return dict(zip(places, self.names.obs, strict=True)) if self.names.obs else {}
+
+    @property
     def is_table(self) -> bool:
         """Whether the observation is plain numbers, all of which are learned from."""
         is_whole = list(self.shapes) == list(self.parts)

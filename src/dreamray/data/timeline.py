@@ -36,7 +36,7 @@ class Timeline:
         """Observations are interpolated over a gap, and so are actions."""
         episodes, period, size = replay.episodes, names.period or 1.0, replay.codes.shape[1]
         clocks = [e.labels[TIME][: len(e), 0] if names.period else np.zeros(len(e)) for e in episodes]
-        places, rows, times, steps, firsts, end, due = [], [], [], [], [], 0, -np.inf
+        places, rows, times, steps, firsts, end, due = list[np.ndarray](), [], [], [], [], 0, -np.inf
         for number in np.argsort([clock[0] for clock in clocks], kind="stable"):
             episode, clock, first = episodes[number], clocks[number], replay.firsts[number]
             gap = max(0, round((clock[0] - due) / period)) if names.period and places else np.inf

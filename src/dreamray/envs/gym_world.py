@@ -10,7 +10,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from dreamray.core.protocols import State, World
+from dreamray.core.protocols import State, World, select_rows
 from dreamray.core.seeds import FIRST_TRAINING_SEED
 from dreamray.core.spaces import SpaceSpec
 from dreamray.envs.actions import Actions
@@ -24,6 +24,8 @@ class WorldView:
     space: gym.Space
     observe: Callable[[State], Any]
     draw: Callable[[State], np.ndarray] | None = None
+    start_at: Callable[[dict[str, Any]], State] | None = None
+    """Gives one row of state for the options of a reset."""
 
 
 class WorldVectorEnv(VectorEnv):
@@ -49,6 +51,9 @@ class WorldVectorEnv(VectorEnv):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self._state = self._fresh(self.num_envs)
+        if options and self._view.start_at:
+            given = select_rows(self._view.start_at(options), torch.zeros(self.num_envs, dtype=torch.long))
+            self._state |= {key: values for key, values in given.items() if key in self._state}
         self._finished = np.zeros(self.num_envs, bool)
         return self._view.observe(self._state), {}
 
@@ -91,7 +96,7 @@ class WorldEnv(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self._row.np_random = self.np_random
-        return self._only(self._row.reset()[0]), {}
+        return self._only(self._row.reset(options=options)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         obs, reward, terminated, truncated, _ = self._row.step(action)

@@ -16,13 +16,18 @@ def treatments(spec: EnvSpec) -> list[Line]:
             lines.append((f"observation {key}", "left out"))
         else:
             seen = f"an image of {'x'.join(map(str, shape))}" if len(shape) == 3 else _as_vector(part)
+            seen = f"a grid of {part.count:,} whole numbers" if key in spec.grid_keys else seen
             lines.append((f"observation {key}", f"{_shown(part)}, as {seen}"))
     return [*lines, ("action", f"{_shown(spec.action)}, as {_as_vector(spec.action)}")]
 
 
-def aligned(lines: list[Line]) -> str:
+def printable(text: str) -> str:
     """Users' names may hold anything, so what a terminal would obey is escaped."""
-    shown = [["".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) for text in line] for line in lines]
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def aligned(lines: list[Line]) -> str:
+    shown = [list(map(printable, line)) for line in lines]
     width = max(len(title) for title, _ in shown)
     return "\n".join(f"{title:<{width}}  {text}" for title, text in shown)
 

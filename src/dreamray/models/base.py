@@ -122,6 +122,10 @@ class DynamicsModel(nn.Module):
     def start(self, code: Tensor) -> State:
         return {"z": code}
 
+    def action_at_rest(self) -> Tensor | None:
+        """`[1, A]`, if the state at an episode's start holds an action that came before it."""
+        return None
+
     def guess(self, state: State) -> Tensor:
         """`[B, guess_size]` in [-1, 1]: what the table keeps of a state."""
         return state["h"]

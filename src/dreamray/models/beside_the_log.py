@@ -78,11 +78,11 @@ class Replaying:
     noise_size = 0
 
     def __init__(self, beside: BesideTheLog) -> None:
-        self._beside, model = beside, beside.model
+        self.beside, model = beside, beside.model
         self.start, self.observe, self.features, self.code = model.start, model.observe, model.features, model.code
 
     def at(self, rows: Tensor) -> State:
-        return self._beside.states(rows) | {"moment": rows}
+        return self.beside.states(rows) | {"moment": rows}
 
     def shape_noise(self, uniform: Tensor) -> Tensor:
         return uniform
@@ -90,7 +90,7 @@ class Replaying:
     def imagine(
         self, state: State, action: Tensor, noise: Tensor, temperature: float, end_noise: Tensor | None = None
     ) -> Step:
-        beside, rows = self._beside, state["moment"]
+        beside, rows = self.beside, state["moment"]
         changes = beside.members(torch.cat([state["h"], action], dim=1)).mean(0) + beside.errors[rows, :, 0].mean(1)
         z = torch.where(beside.model.is_exogenous, beside.log.following[rows], state["z"] + changes)
         step = beside.model.arrive(state, action, z)

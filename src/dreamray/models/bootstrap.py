@@ -1,7 +1,7 @@
 """A bootstrap ensemble of regressions on a log, each linear with perhaps a layer of random tanh units on top.
 
-Each member is fitted on stretches of time that are drawn with replacement, and is anchored at a draw from a wide
-prior. So members disagree both where the log is noisy and where it says nothing, as a closed loop does of much.
+Each member gives the stretches of time weights of its own (the Bayesian bootstrap), and is anchored at a draw from a
+wide prior. So members disagree both where the log is noisy and where it says nothing.
 """
 
 from typing import NamedTuple
@@ -91,13 +91,15 @@ def _anchored_ridges(inputs: Tensor, targets: Tensor, blocks: Tensor, members: i
     table, size, grams = torch.cat([inputs, targets], dim=1), inputs.shape[1], []
     for block in blocks.unique():
         grams.append((rows := table[blocks == block].double()).T @ rows)
-    whole = sum(grams[1:], grams[0])
+    stacked = torch.stack(grams)
+    whole = stacked.sum(0)
     pilot = torch.linalg.solve(whole[:size, :size] + 1e-4 * torch.eye(size), whole[:size, size:])
     variances = (targets - inputs @ pilot.float()).double().square().sum(0) / max(len(inputs) - size, 1)
     strengths, solved = (variances / _PRIOR_STD**2).clamp(min=1e-6), []
     for _ in range(members):
-        drawn = [grams[block] for block in torch.randint(len(grams), (len(grams),))] if members > 1 else grams
-        gram, anchor = sum(drawn[1:], drawn[0]), torch.randn(pilot.shape).double() * _PRIOR_STD * (members > 1)
+        weights = torch.empty(len(grams), dtype=torch.float64).exponential_()
+        gram = torch.tensordot(weights, stacked, 1) if members > 1 else whole
+        anchor = torch.randn(pilot.shape).double() * _PRIOR_STD * (members > 1)
         # Each output has a ridge of its own, so one decomposition serves them all.
         values, vectors = torch.linalg.eigh(gram[:size, :size])
         solved.append(vectors @ (vectors.T @ (gram[:size, size:] + strengths * anchor) / (values[:, None] + strengths)))

@@ -19,7 +19,7 @@ _UNIT_WEIGHTS = (0.01, 0.1)
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Under the logged actions and exogenous numbers. All are `[horizon, starts, Z]`, and NaN where the log has none."""
+    """Under the logged actions and exogenous numbers. All are `[horizon, starts, Z]`, and NaN at a gap."""
 
     firsts: Tensor
     real: Tensor

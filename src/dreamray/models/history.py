@@ -37,8 +37,8 @@ class History(nn.Module):
         """The memory at each row. Stretches with a fresh start each are followed side by side."""
         memories = torch.empty(len(log), (log.z.shape[1] + log.action.shape[1]) * DEPTH)
         firsts = log.is_first.nonzero()[:, 0]
-        lengths, order = log.steps_left[firsts].sort(descending=True, stable=True)
-        rows, lengths = firsts[order], lengths.tolist()
+        longest_first, order = log.steps_left[firsts].sort(descending=True, stable=True)
+        rows, lengths = firsts[order], longest_first.tolist()
         memories[rows] = memory = self.start(log.z[rows])
         for step in range(lengths[0]):
             while lengths[-1] <= step:

@@ -25,6 +25,8 @@ HARMONICS = 8
 
 _TRAINING_MEMBERS, _JUDGING_MEMBERS, _REWARD_MEMBERS = 16, 24, 4
 _REWARD_UNITS = 384
+# The plain model's prior is this many times narrower than the members'.
+_CAUTION = 5.0
 # In standard deviations of the log. It only keeps an unstable member's numbers finite.
 _FARTHEST = 100.0
 _IDLE = (
@@ -45,7 +47,7 @@ class LinearConfig(DynamicsModelConfig):
     def check(self, run: Any, spec: EnvSpec) -> None:
         if not (run.is_offline and spec.is_table and run.codec.frames in (1, "auto") and not run.codec.layers):
             raise InputError(
-                f"dynamics.kind={self.kind} is for logs of plain numbers, with no env and no encoder; choose another kind"
+                f"dynamics.kind={self.kind} is for logs of plain numbers, with no env or encoder; choose another kind"
             )
         if (count := len(spec.obs_names) + spec.action.size) > MAX_COLUMNS:
             raise InputError(
@@ -55,7 +57,10 @@ class LinearConfig(DynamicsModelConfig):
 
 
 class Linear(DynamicsModel):
-    """The state is `z`, and its `History` as `h`. A controller learns on `training`, and `judging` is kept for that."""
+    """The state is `z`, and its `History` as `h`.
+
+    A controller learns on one ensemble, and another judges it. Both dream beside the log; `imagine` uses a plain fit.
+    """
 
     Config: ClassVar[type[DynamicsModelConfig]] = LinearConfig
     takes_choices, takes_exogenous, has_memory, fits_a_timeline = False, True, True, True
@@ -64,7 +69,7 @@ class Linear(DynamicsModel):
     is_exogenous: Tensor
     shown: Tensor
     noise: Tensor
-    of_cycle: Tensor
+    unit_weight: Tensor
 
     def __init__(self, code: Layout, action_size: int, config: LinearConfig) -> None:
         super().__init__(code, action_size, config)
@@ -76,6 +81,7 @@ class Linear(DynamicsModel):
         self._linear_inputs = torch.cat([columns((~outside, LAGS, TIME_SCALES), (outside, 2, TIME_SCALES)), now])
         self._unit_inputs = torch.cat([columns((own, 1, (3, 6)), (acted, 0, (3, 6, 12)), (outside, 1, ())), now])
         self.training_members, self.judging_members = map(self.new_members, (_TRAINING_MEMBERS, _JUDGING_MEMBERS))
+        self.plain = self.new_members(1)
         alone = torch.cat([columns((outside, LAGS, TIME_SCALES)), ~now])
         self.outside, step = (
             Bootstrap(1, code.size, alone, alone, 0),
@@ -86,8 +92,8 @@ class Linear(DynamicsModel):
         self.feature_size = int(shown.sum())
         self.register_buffer("is_exogenous", outside[: code.size], persistent=False)
         self.register_buffer("shown", shown.nonzero()[:, 0], persistent=False)
+        self.register_buffer("unit_weight", torch.zeros(()))
         self.register_buffer("noise", torch.zeros(code.size))
-        self.register_buffer("of_cycle", torch.zeros(2 * HARMONICS, code.size))
 
     def new_members(self, count: int) -> Bootstrap:
         return Bootstrap(count, self.layout.size, self._linear_inputs, self._unit_inputs, self.units)
@@ -104,9 +110,13 @@ class Linear(DynamicsModel):
     def fit(self, log: Timeline, unit_weight: float = 0.0) -> None:
         """Draws from torch's generator."""
         design = self.design(log, self.history.along(log)).only(log.settled(LAGS))
-        self.outside.fit(design._replace(cycle=design.cycle[:, :0]))
         for members in (self.training_members, self.judging_members):
-            self.of_cycle.copy_(members.fit(design, unit_weight))
+            members.fit(design, unit_weight)
+        # With no log beside it, a model has no clock, and starts from a history that never was.
+        cautious = design._replace(cycle=design.cycle[:, :0], scales=design.scales * _CAUTION)
+        self.outside.fit(cautious)
+        self.plain.fit(cautious, unit_weight * _CAUTION)
+        self.unit_weight.fill_(unit_weight)
         self.noise.copy_((design.targets - self._change(design.inputs)).square().mean(0).sqrt())
 
     def fit_rewards(self, steps: Tensor, rewards: Tensor, blocks: Tensor) -> None:
@@ -123,8 +133,11 @@ class Linear(DynamicsModel):
     def start(self, code: Tensor) -> State:
         return {"z": code, "h": self.history.start(code)}
 
+    def action_at_rest(self) -> Tensor | None:
+        return self.history.usual_action.unsqueeze(0)
+
     def observe(self, state: State, action: Tensor, next_code: Tensor) -> State:
-        return {"z": next_code, "h": self.history(state["h"], action, next_code)}
+        return {"z": next_code, "h": self.history(state["h"], action.expand(*next_code.shape[:-1], -1), next_code)}
 
     def features(self, state: State) -> Tensor:
         return state["h"].index_select(-1, self.shown)
@@ -151,7 +164,7 @@ class Linear(DynamicsModel):
         raise InputError(f"dynamics.kind={self.config.kind} is fitted to a whole log at once, and has no loss")
 
     def _change(self, inputs: Tensor) -> Tensor:
-        return torch.where(self.is_exogenous, self.outside(inputs)[0], self.judging_members(inputs).mean(0))
+        return torch.where(self.is_exogenous, self.outside(inputs)[0], self.plain(inputs)[0])
 
 
 KIND = Linear

@@ -102,14 +102,14 @@ class StateSpaceModel(MixtureDynamics):
     beta = 1.0
     has_prior, learns_online, recent_share = True, True, 0.25
 
-    config: StateSpaceConfig
     head: nn.Linear
     gain: Tensor
     coordinates: Tensor
     reward_bins: Tensor
 
     def build_heads(self, inputs: int) -> None:
-        code, units = self.layout, self.config.head
+        assert isinstance(self.config, StateSpaceConfig)
+        code, units, self._memory_dropout = self.layout, self.config.head, self.config.memory_dropout
         self.head, self.second = nn.Linear(inputs + self.config.hidden, units), nn.Linear(units, units)
         details = code.continuous + 2 * len(_FREQUENCIES) * len(code.coordinates)
         self.of_details = nn.Parameter(torch.randn(details, units) * (3 * details + 1) ** -0.5) if details else None
@@ -187,7 +187,7 @@ class StateSpaceModel(MixtureDynamics):
     def _head_terms(self, codes: Tensor, memory: Tensor, following: Gaussian, batch: Batch) -> dict[str, Tensor]:
         moves = functional.pad(self._move(codes[:, :-1], codes[:, 1:]), (0, 0, 1, 0))
         z, move, action, h = (values[batch.valid] for values in (codes, moves, batch.action, memory))
-        h = functional.dropout(h, self.config.memory_dropout, self.training)
+        h = functional.dropout(h, self._memory_dropout, self.training)
         units = self._units(self.head(torch.cat([z, action, h], dim=1) * self.gain), z, move)
         gated = self._gated(z, move, self.mixture_output(units).float())
         (chosen, kept), (logits, mixture) = map(self.layout.split, gated)

@@ -45,6 +45,10 @@ class WorldModel(nn.Module):
     def decode(self, state: State) -> Observed:
         return self.codec.decode(self.dynamics.code(state))
 
+    def usual(self) -> Observed:
+        """One row: the data's mean, for plain numbers."""
+        return self.codec.decode(torch.zeros(1, self.codec.code_size))
+
     def loss(
         self, frames: tuple[Observed, Labelled] | Gaussian, batch: Batch, guesses: Tensor | None = None
     ) -> dict[str, Tensor]:

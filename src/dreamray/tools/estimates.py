@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
+from dreamray.agents.goal import Goal
 from dreamray.agents.workers import Payload, Pools
 from dreamray.config.run import RunConfig
 from dreamray.config.stages import USUAL_EPISODES, USUAL_STEPS
@@ -13,6 +14,8 @@ from dreamray.core.job import finish
 from dreamray.core.threads import core_count
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
+from dreamray.data.timeline import Timeline
+from dreamray.models.linear import Linear
 from dreamray.training.budget import MOST_ROUND_STEPS
 from dreamray.training.codes import replay_of
 from dreamray.training.fit import Fit, ModelTrainer
@@ -27,6 +30,8 @@ from dreamray.training.model_fits import (
 )
 
 _SECONDS_TIMED = 0.3
+# By stage: the seconds of a first cycle, and of a later one.
+_Costs = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -59,15 +64,7 @@ def estimate(config: RunConfig, agent: Agent, store: EpisodeStore, pools: Pools,
         Cycle(Payload(agent), replay, 0, is_first, stretch=1.0 if config.collect.every else None)
         for is_first in (True, False)
     ]
-    codec, dynamics = codec_trainer(agent, pools), dynamics_trainer(agent, pools)
-    sampler = observed(agent, store) if config.dynamics.joint else replay
-    costs = {
-        "encoder": _fit_seconds(
-            codec, [codec_fit(agent, store, cycle) for cycle in cycles if agent.codec.learned_size]
-        ),
-        "dynamics model": _fit_seconds(dynamics, [dynamics_fit(agent, sampler, c, dynamics.table) for c in cycles]),
-        "controller": _controller_seconds(config, agent, pools, cycles),
-    }
+    costs = (_plant_seconds if agent.dynamics.fits_a_timeline else _seconds)(agent, config, store, pools, cycles)
     first_steps, real_steps = _real_steps(config, pace)
     every = config.collect.every * config.env.action_repeat
     restarts = sum(map(config.dynamics.restarts_in, range(1, config.rounds + 1)))
@@ -82,6 +79,26 @@ def estimate(config: RunConfig, agent: Agent, store: EpisodeStore, pools: Pools,
     seconds["the env"] = (real_steps + scored) * pace.seconds_a_step / (1 if every else workers)
     first_round = first_steps * pace.seconds_a_step / workers + sum(first for first, _ in costs.values())
     return Estimate({name: value for name, value in seconds.items() if value}, first_round, real_steps)
+
+
+def _seconds(agent: Agent, config: RunConfig, store: EpisodeStore, pools: Pools, cycles: list[Cycle]) -> _Costs:
+    codec, dynamics = codec_trainer(agent, pools), dynamics_trainer(agent, pools)
+    sampler = observed(agent, store) if config.dynamics.joint else cycles[0].replay
+    return {
+        "encoder": _fit_seconds(
+            codec, [codec_fit(agent, store, cycle) for cycle in cycles if agent.codec.learned_size]
+        ),
+        "dynamics model": _fit_seconds(dynamics, [dynamics_fit(agent, sampler, c, dynamics.table) for c in cycles]),
+        "controller": _controller_seconds(config, agent, pools, cycles),
+    }
+
+
+def _plant_seconds(agent: Agent, config: RunConfig, store: EpisodeStore, pools: Pools, cycles: list[Cycle]) -> _Costs:
+    assert isinstance(agent.dynamics, Linear)
+    began = time.perf_counter()
+    agent.dynamics.fit(Timeline.of(cycles[0].replay, agent.config.spec.names))
+    fitting, aimed = time.perf_counter() - began, [replace(cycle, goal=Goal(agent)) for cycle in cycles]
+    return {"dynamics model": (fitting, 0.0), "controller": _controller_seconds(config, agent, pools, aimed)}
 
 
 def _real_steps(config: RunConfig, pace: Pace) -> tuple[int, int]:

@@ -119,7 +119,8 @@ def import_logs(
     source = (
         MinariLogs(dataset, parsed) if dataset else Historian.find(places, parsed, earlier) or FlatLogs(places, parsed)
     )
-    spec = _named(describe_spaces(*source.spaces(observation_space, action_space), config), source, parsed)
+    observed, acted = source.spaces(observation_space, action_space)
+    spec = _named(describe_spaces(observed, acted, config), source, parsed)
     if store:
         spec = _same_as_stored(spec, store.spec, parsed)
     with _added_to(store) if store else new_folder(folder) as partial:

@@ -69,5 +69,5 @@ def train(
         from dreamray.tools.report.report import report
 
         written = report(folder)
-        display.say(f"{written.verdict}\nreport {written.page}")
+        display.say(f"{written.verdict}\n" * (not result.estimate) + f"report {written.page}")
     return Run(folder, result)

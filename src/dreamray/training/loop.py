@@ -139,7 +139,7 @@ class CoTraining:
     @property
     def _has_new_logs(self) -> bool:
         place = self._config.collect.store
-        return bool(place) and self.progress.store_marks[place] != self._named_stores[place].mark
+        return place is not None and self.progress.store_marks[place] != self._named_stores[place].mark
 
     def _collect(self, seed: int) -> None:
         progress, config, first = self.progress, self._config.collect, not self.progress.cycles

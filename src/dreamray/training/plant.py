@@ -95,14 +95,16 @@ class PlantStages:
         if steps < (least := max(_LEAST_DAYS * log.steps_a_day - 10, 0) if log.steps_a_day else _LEAST_STEPS):
             return (
                 f"the log has only {self._names.duration(steps)}",
-                f"Log at least {self._names.duration(2 * least + 20)} with {self._dither(columns.action)}, and add that with --append.",
+                f"Log at least {self._names.duration(2 * least + 20)} {self._dither(columns.action)}",
             )
         copy = Bptt(self._agent.config, self._model)
         unexplained = copy.imitate(BesideTheLog(self._model, log))
-        if plain := [name for name, (place, *_) in columns.scaled.items() if unexplained[place] < _LEAST_DITHER]:
+        if plain := [
+            name for name, (place, *_) in columns.actions.scaled.items() if unexplained[place] < _LEAST_DITHER
+        ]:
             return (
                 f"{', '.join(plain)} only ever followed the observations, so the log cannot tell cause from effect",
-                f"Log {self._names.duration(max(2 * least + 20, 1000))} with {self._dither(tuple(plain))}, and add that with --append.",
+                f"Log {self._names.duration(max(2 * least + 20, 1000))} {self._dither(tuple(plain))}",
             )
         return None
 
@@ -111,7 +113,7 @@ class PlantStages:
         own = ", ".join(name for place, name in enumerate(columns.obs) if place not in self._names.exogenous)
         experiment = (
             f"Step the set points of {own:.200} to other levels for a while each, towards where a gain is hoped for, "
-            f"with {self._dither(columns.action)}. Add that log with --append."
+            f"{self._dither(columns.action)}"
         )
         if found.outside_limits > max(_SELDOM_OUTSIDE, found.logged_outside_limits):
             return (
@@ -128,9 +130,12 @@ class PlantStages:
         return None
 
     def _dither(self, names: tuple[str, ...]) -> str:
-        scaled = self._goal.columns.scaled
-        sizes = [f"about {(scaled[n][2] - scaled[n][1]) / 30:.2g} on {n}" if n in scaled else f"on {n}" for n in names]
-        return f"random noise of {' and '.join(sizes)}"
+        scaled = self._goal.columns.actions.scaled
+        sizes = [
+            f"about {(scaled[n][2] - scaled[n][1]) / 30:.2g} on {n}" if n in scaled else f"some switches of {n}"
+            for n in names
+        ]
+        return f"with random noise of {' and '.join(sizes)}. Add that log with --append."
 
     def _keep_what_dreams_need(self, paths: Paths, seed: int) -> None:
         """A stored agent runs no reward function, and knows the range of the log and of its own dreams."""

@@ -147,7 +147,8 @@ class Historian:
         rows, is_stored = self._rows, np.zeros(len(self._times), bool)
         if earlier:
             known = np.sort(np.concatenate([episode.labels[TIME][:-1, 0] for episode in earlier]))
-            is_stored = np.subtract(*known.searchsorted(self._times + [[self.period / 2], [-self.period / 2]])) > 0
+            before, after = (known.searchsorted(self._times + side * self.period / 2) for side in (-1, 1))
+            is_stored = after > before
         self._counts["stored"] = int(is_stored.sum())
         is_seen = np.isfinite(rows[f"obs:{ONLY_KEY}"]).all(1)
         acted = [

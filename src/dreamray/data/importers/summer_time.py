@@ -54,6 +54,6 @@ class SummerTime:
 
 
 def _early_hours(year: np.datetime64, weeks: tuple[tuple[int, int], ...]) -> list[float]:
-    days = [(year.astype("datetime64[M]") + month - 1).astype("datetime64[D]") + day - 1 for month, day in weeks]
+    days = [np.datetime64(f"{year}-{month:02}-{day:02}") for month, day in weeks]
     sundays = np.busday_offset(days, 0, roll="forward", weekmask="Sun").astype(np.int64).tolist()
     return [sunday * DAY + hour * HOUR for sunday in sundays for hour in (1, 2, 3)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dreamray.core.layout import Layout
-from dreamray.core.spaces import EnvSpec, key_of, leaves
+from dreamray.core.spaces import EnvSpec, leaves
 
 _MOST_SLIDERS, _MOST_GROUPS, _MOST_BUTTONS = 12, 8, 24
 _LEFT, _RIGHT, _UP, _DOWN = "ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"
@@ -41,9 +41,9 @@ class Controls:
     def __init__(self, spec: EnvSpec, env_id: str) -> None:
         self._layout = Layout.of(spec.action)
         groups, self._numbers = list[tuple[str, int, int]](), list[str]()
-        for route, leaf in leaves(spec.action).items():
-            name = key_of(route) if route else "action"
-            names = [f"{name}[{place}]" if leaf.count > 1 else name for place in range(leaf.count)]
+        all_names = iter(spec.action_names)
+        for leaf in leaves(spec.action).values():
+            names = [next(all_names) for _ in range(leaf.count)]
             groups += zip(names, leaf.starts, leaf.choices, strict=False)
             self._numbers += [] if leaf.choices else names
         self._groups = [_Group(name, start, ("",) * size) for name, start, size in groups]

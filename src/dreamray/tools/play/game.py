@@ -10,6 +10,7 @@ from torch import Tensor
 from dreamray.agents.agent import Agent
 from dreamray.core.protocols import State, World
 from dreamray.core.tensor_file import under_prefix
+from dreamray.envs.dream import Dream
 from dreamray.envs.observations import as_rgb
 from dreamray.envs.pool import EnvPool
 from dreamray.envs.real import RealWorld
@@ -35,19 +36,18 @@ class _Side:
 class Game:
     """With `beside`, both sides start from one real observation and get the same actions. The agent sees the dream."""
 
-    def __init__(self, agent: Agent, pool: EnvPool | None) -> None:
+    def __init__(self, agent: Agent, pool: EnvPool | None, dream: Dream | None = None) -> None:
         self._agent, self._pool, self._seeds = agent, pool, count()
         self._policy, spec = agent.controller.policy(agent.dynamics), agent.config.spec
-        self._dream = agent.dream(sample_endings=True)
+        self._dream = dream or agent.dream(sample_endings=True)
         self._image = next(iter(spec.image_keys), None)
         vectors = {key: shape[0] for key, shape in spec.shapes.items() if len(shape) == 1}
         # A choice is traced as its number.
         self._choices = {key: part.choices for key, part in spec.learned_parts.items() if part.choices}
         counts = {key: len(self._choices.get(key, ())) or size for key, size in vectors.items()}
         self._vectors = list(vectors)
-        self.traces = [f"{key}[{n}]" if size > 1 else key for key, size in counts.items() for n in range(size)][
-            :_MOST_TRACES
-        ]
+        numbered = [f"{key}[{n}]" if size > 1 else key for key, size in counts.items() for n in range(size)]
+        self.traces = list(spec.names.obs or numbered)[:_MOST_TRACES]
         self.reset(beside=False)
 
     @property

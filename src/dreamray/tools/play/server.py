@@ -14,8 +14,10 @@ from pathlib import Path
 from aiohttp import web
 
 from dreamray.agents.agent import Agent
+from dreamray.agents.moments import beside_its_log, replaying_dream
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.threads import torch_threads
+from dreamray.envs.dream import Dream
 from dreamray.envs.functions import named
 from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
@@ -68,11 +70,14 @@ class _Table:
     pool: EnvPool | None = None
     why_no_env: str | None = None
     steps_a_second: float = _STEPS_A_SECOND_WITH_NO_ENV
+    dream: Dream | None = None
     player: web.WebSocketResponse | None = None
 
     @classmethod
     def lay(cls, agent: Agent, run: Path, source: str | None, closing: contextlib.ExitStack) -> _Table:
         table = cls(agent, agent.config.env.id or run.resolve().name)
+        if beside := beside_its_log(agent, run):
+            table.dream = replaying_dream(beside)
         closing.enter_context(named(source or ""))
         try:
             if agent.config.env.rig and source is None:
@@ -96,7 +101,7 @@ class _Table:
         if before is not None:
             await before.close()
         agent_spec = self.agent.config
-        game, controls = Game(self.agent, self.pool), Controls(agent_spec.spec, agent_spec.env.id)
+        game, controls = Game(self.agent, self.pool, self.dream), Controls(agent_spec.spec, agent_spec.env.id)
         hello = {"title": self.title, "traces": game.traces, "temperature": game.temperature, "noEnv": self.why_no_env}
         await connection.send_json({"hello": hello | controls.describe()})
         await Session(connection, game, controls, 1 / self.steps_a_second).run()

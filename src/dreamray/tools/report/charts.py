@@ -37,6 +37,8 @@ _MOST_MARKERS = 24
 _LONGEST_NAME = 28
 
 Series = tuple[Sequence[float], Sequence[float], str]
+# Its x, its lower edge and its upper edge.
+Band = tuple[Sequence[float], Sequence[float], Sequence[float]]
 
 
 def lines(
@@ -45,9 +47,12 @@ def lines(
     y: str,
     marks: Mapping[str, float | None] | None = None,
     diagonal: bool = False,
+    band: Band | None = None,
 ) -> str:
     """Each series is its x, its y and its colour. `marks` are levels to compare with."""
     with _axes() as (axes, done):
+        if band:
+            axes.fill_between(*band, color=DREAM, alpha=0.2, linewidth=0)
         for name, (xs, ys, colour) in series.items():
             axes.plot(xs, ys, "o-" if len(xs) <= _MOST_MARKERS else "-", color=colour, label=name or None)
         for (name, level), dashes in zip((marks or {}).items(), ("--", ":"), strict=False):

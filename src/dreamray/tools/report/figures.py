@@ -93,6 +93,7 @@ class Examined(NamedTuple):
     figures: Figures
     reconstructions: dict[str, tuple[Tensor, Tensor]]
     real_and_dreamed: dict[str, tuple[np.ndarray, np.ndarray]]
+    column_names: dict[str, str]
 
 
 class Examination:
@@ -136,7 +137,12 @@ class Examination:
             seconds=progress.seconds,
             round_seconds=progress.round_seconds,
         )
-        return Examined(figures, reconstructions, pictures.follow_and_dream(agent, evidence.held_out.frames.episodes))
+        return Examined(
+            figures,
+            reconstructions,
+            pictures.follow_and_dream(agent, evidence.held_out.frames.episodes),
+            agent.config.spec.renamed,
+        )
 
     def _returns(self) -> Returns:
         agent, progress, kept = self.agent, self.progress, self._kept

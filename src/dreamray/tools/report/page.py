@@ -94,13 +94,17 @@ def _forecasting(examined: Examined) -> Section:
         if isinstance(binned, Binned):
             series: dict[str, charts.Series] = {"M": (binned.predicted, binned.actual, DREAM)}
             panels.append(Panel(title, caption, charts.lines(series, f"predicted {what}", "actual", diagonal=True)))
+    names = examined.column_names
     caption, traces = "Under the same actions. The dream follows the first few steps, then runs free.", []
     for key, (real, dreamed) in itertools.islice(examined.real_and_dreamed.items(), _MOST_KEYS):
         if real.ndim == 4:
             image = _film(real, dreamed)
             panels.append(Panel(f"Real above, dreamed below: {key}", caption, image, is_film=True))
         else:
-            traces += [(f"{key}[{n}]", real[:, n], dreamed[:, n]) for n in np.argsort(-real.std(0))[:_MOST_TRACES]]
+            traces += [
+                (names.get(f"{key}[{n}]", f"{key}[{n}]"), real[:, n], dreamed[:, n])
+                for n in np.argsort(-real.std(0))[:_MOST_TRACES]
+            ]
     for name, real, dreamed in sorted(traces[:_MOST_TRACES], key=lambda trace: trace[0]):
         series = {
             "real": (range(len(real)), real.tolist(), REAL),
@@ -109,7 +113,7 @@ def _forecasting(examined: Examined) -> Section:
         panels.append(Panel(f"Real and dreamed: {name}", caption, charts.lines(series, "step", "")))
     facts = {
         "step error, fitted": f"{fitting.fitted:.2g}",
-        "step error, held out": f"{fitting.held_out:.2g}",
+        **({"step error, held out": f"{fitting.held_out:.2g}"} if fitting.has_held_out else {}),
         "after more updates": f"{fitting.held_out_after_more_updates:.2g}",
         "error that actions remove": f"{max(0, fitting.action_gain):.0%}",
     }

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pydantic_core
 
+from dreamray.agents.agent import Agent
+from dreamray.agents.estimate import Estimate
+from dreamray.agents.moments import beside_its_log
 from dreamray.agents.ppo import PpoConfig
 from dreamray.agents.tasks import dream_returns
 from dreamray.config.stages import USUAL_EPISODES
@@ -20,6 +23,7 @@ from dreamray.tools.diagnostics.trials import with_new_controller
 from dreamray.tools.evaluation import score_agent
 from dreamray.tools.report.figures import Examination
 from dreamray.tools.report.page import PAGE_FILE, run_page
+from dreamray.tools.report.plant_page import plant_report
 from dreamray.tools.report.sweep_page import sweep_page
 from dreamray.tools.report.verdict import Stage, judge
 from dreamray.tools.sweeps.table import Sweep
@@ -60,6 +64,11 @@ def report(run: str | os.PathLike[str], *, ablate: bool = False, quiet: bool = T
 
 
 def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
+    progress = folder.read_checkpoint()[0]
+    if progress.estimate:
+        if ablate:
+            raise InputError("--ablate compares encoders and memories, which a plant's model has not; leave it out")
+        return _report_plant(folder, progress.estimate, Path(progress.config.collect.store or "").name)
     with torch_threads(1):
         examination = Examination(folder)
         examined = examination.examine()
@@ -74,6 +83,24 @@ def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
     mixed = ["The evidence is mixed."] * verdict.is_mixed
     text = " ".join([verdict.agent, verdict.finding, *mixed, verdict.advice])
     return Report(folder.path / PAGE_FILE, text, verdict.weak_stage)
+
+
+def _report_plant(folder: RunFolder, estimate: Estimate, source: str) -> Report:
+    with torch_threads(1):
+        beside = beside_its_log(agent := Agent.load(folder.path), folder.path)
+        if beside is None:
+            raise InputError(f"{folder.episodes} is missing; restore it, or train into a new folder")
+        made = plant_report(agent, beside, estimate, source)
+    weak_stage: Stage = "data" if estimate.acts_as_logged else "none"
+    content = {
+        "version": _VERSION,
+        "weak_stage": weak_stage,
+        "estimate": estimate,
+        "forecast_errors": made.forecast_errors,
+    }
+    write_atomically(folder.path / "report.json", pydantic_core.to_json(content, indent=1, inf_nan_mode="null"))
+    write_atomically(folder.path / PAGE_FILE, made.page)
+    return Report(folder.path / PAGE_FILE, str(estimate), weak_stage)
 
 
 def _ablate(examination: Examination, display: Display) -> dict[str, Score]:
