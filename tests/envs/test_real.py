@@ -9,7 +9,9 @@ import pytest
 from dreamray import RunError
 from dreamray.config.resolve import inspect_env
 from dreamray.data.store import write_shard
+from dreamray.envs import api
 from dreamray.envs.config import EnvConfig
+from dreamray.envs.drawn import Drawn
 from dreamray.envs.gym_world import WorldVectorEnv, WorldView
 from dreamray.envs.making import EnvMaker, time_limit
 from dreamray.envs.observations import Observations
@@ -129,3 +131,24 @@ def test_a_huge_part_that_is_left_out_costs_nothing():
     space = gym.spaces.Dict(serial=gym.spaces.Discrete(2**40, start=3), place=Counting.observation_space)
     observations = Observations(describe_spaces(space, Counting.action_space, EnvConfig(keys="place")))
     assert observations.to_raw(observations.to_model({"serial": 9, "place": [1, 1]}))["serial"].tolist() == [3]
+
+
+def test_only_the_last_of_an_actions_repeats_is_drawn():
+    class Counting(gym.Env):
+        metadata, render_mode, steps, drawn = {"render_modes": ["rgb_array"]}, "rgb_array", 0, 0
+        observation_space = action_space = gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            self.steps += 1
+            return 0, 1.0, False, False, {}
+
+        def render(self):
+            self.drawn += 1
+            return np.full((16, 16, 3), self.steps, np.uint8)
+
+    env = Drawn(counting := Counting())
+    before, held = counting.drawn, api.hold(env, 0, 4)
+    assert (counting.drawn - before, held.obs.max(), held.reward) == (1, 4, 4)

@@ -7,12 +7,15 @@ from hypothesis import strategies as st
 
 from dreamray.core.episode import Episode
 from dreamray.core.optimiser import AdamW
+from dreamray.core.soap import Soap
 from dreamray.data.prioritised import Prioritised
 from dreamray.envs.config import EnvConfig
 from dreamray.envs.observations import Observations
 from dreamray.envs.spaces import describe_spaces
 from dreamray.models.config import CodecConfig
+from dreamray.models.encoders.keypoints import Keypoints
 from dreamray.models.encoders.latent_codec import LatentCodec
+from dreamray.models.encoders.patches import Patches
 from dreamray.models.two_hot import BINS, spaced_bins, two_hot_loss
 from dreamray.training.codes import replay_of
 from dreamray.training.state_table import StateTable
@@ -112,3 +115,22 @@ def test_a_rare_reward_is_replayed_often_and_anywhere_in_its_window():
     assert 0.15 < len(places) / sum(len(batch.reward) for batch in batches) < 0.35
     assert len(places.unique()) >= 6 and all((batch.origin[:, 1] % 8 == 0).all() for batch in batches)
     assert all(512 <= batch.valid.sum() < 512 + 64 for batch in batches)
+
+
+def test_keypoints_find_a_ball_and_a_paddle_with_no_labels():
+    torch.manual_seed(0)
+    rng, keypoints = np.random.default_rng(0), Keypoints(32, 32, 3)
+
+    def draw(count):
+        places, frames = rng.integers(2, 26, (count, 3)), torch.zeros(count, 32, 32, 3)
+        for frame, (row, column, paddle) in zip(frames, places, strict=True):
+            frame[row, column], frame[paddle : paddle + 5, 30, 1] = 0.7, 0.5
+        return Patches(32, 32)(frames), (places + np.array([0, 0, 2]) - 15.5) / 8
+
+    optimiser = Soap(keypoints.parameters(), 0.0)
+    for _ in range(150):
+        keypoints.loss(draw(16)[0], draw(16)[0]).backward()
+        optimiser.step(1e-2)
+    patches, truth = draw(50)
+    pixels_off = 8 * abs(keypoints(patches).numpy()[:, None] - truth[..., None]).mean(0).min(1)
+    assert (pixels_off < 0.5).all()

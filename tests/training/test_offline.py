@@ -8,6 +8,7 @@ import torch
 import dreamray
 from dreamray.agents.agent import Agent
 from dreamray.cli import main
+from dreamray.data.sampler import split_numbers
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.actions import Actions
 
@@ -95,3 +96,10 @@ def test_a_run_does_not_resume_on_other_logs_of_the_same_name(tmp_path):
     shutil.rmtree(tmp_path / "store")
     with pytest.raises(dreamray.InputError, match="other episodes"):
         train_tiny(imported(tmp_path, Counting(prize=1), 3), tmp_path / "run", *BARELY)
+
+
+def test_one_long_episode_has_stretches_that_are_held_out(tmp_path):
+    rows = [["obs", "action", "reward"], *np.random.default_rng(0).random((2000, 3)).tolist()]
+    store = dreamray.import_logs(write_table(tmp_path / "log.csv", rows), tmp_path / "logs")
+    episodes = EpisodeStore.open(train_tiny(store, tmp_path / "run", "rounds=1")).episodes
+    assert split_numbers(episodes)[1] and sum(map(len, episodes)) == 2000

@@ -1,5 +1,7 @@
 """The default on grids and choices, through the commands that users run."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from dreamray.data.store import EpisodeStore
 from dreamray.tools.play.game import Game
 from dreamray.tools.report.report import report
 
-from helpers import ONLINE, toy, train_tiny
+from helpers import ONLINE, agent_bytes, toy, train_tiny
 from toy_envs import Recall
 
 
@@ -78,3 +80,28 @@ def test_an_episode_that_drags_on_does_not_eat_the_budget(tmp_path, monkeypatch)
     words = ["env.max_steps=600", "collect.steps=90", "budget.real_steps=1200", "evaluation.episodes=1", "rounds=3"]
     run = train_tiny(Endless, tmp_path, *ONLINE, *words)
     assert [len(episode) for episode in EpisodeStore.open(run.folder).episodes[:2]] == [100, 100]
+
+
+def test_each_action_is_tried_with_each_choice_before_any_is_tried_twice(tmp_path):
+    class Ring(gym.Env):
+        observation_space, action_space, place = gym.spaces.Discrete(6), gym.spaces.Discrete(5), 0
+
+        def reset(self, *, seed=None, options=None):
+            return self.place, {}
+
+        def step(self, action):
+            self.place = (self.place + 1) % 6
+            return self.place, -10.0 * (action > 0), False, False, {}
+
+    words = ["env.max_steps=6", "collect.steps=6", "collect.later_steps=24", "env.batch=1", "rounds=1"]
+    episodes = EpisodeStore.open(train_tiny(Ring, tmp_path, *ONLINE, *words, "collect.every=6")).episodes[:5]
+    assert (sum(np.asarray(episode.obs["obs"])[:-1].T @ episode.action for episode in episodes) == 1).all()
+
+
+def test_an_image_run_on_stored_codes_resumes_to_the_same_weights(tmp_path):
+    words = [*ONLINE, "dynamics.joint_growth=0.5"]
+    train_tiny(toy("Beacon"), tmp_path / "paused", *words, "rounds=1")
+    paused, whole = (train_tiny(toy("Beacon"), tmp_path / name, *words) for name in ("paused", "whole"))
+    assert agent_bytes(paused) == agent_bytes(whole) and whole.result.best_round == 2
+    fits = [json.loads(line) for line in (whole.folder / "metrics.jsonl").read_text().splitlines()]
+    assert {"reconstruction" in fit for fit in fits if fit["stage"] == "dynamics"} == {True, False}

@@ -82,7 +82,7 @@ class ActorCriticConfig(ControllerConfig):
     discount: float = Field(0.99, ge=0, lt=1)
     """Of rewards, for each agent step."""
     leeway: float = Field(0.0, ge=0)
-    """Keeps the actor's squared distance from the stored actions within so many times an imitator's; 0 sets no limit."""
+    """Keeps the actor's squared distance from the stored actions within so many times an imitator's; 0 is no limit."""
 
     def more_training(self) -> str:
         return f"controller.later_updates={2 * self.later_updates}"

@@ -14,9 +14,8 @@ from dreamray.models.beside_the_log import BesideTheLog, Paths
 
 # The log is dreamed in stretches of at most so many steps, and no more than so many of those.
 _LONGEST_DREAM, _MOST_DREAMS = 1000, 36
-# All members have one form, and so share errors that a controller profits from. These shares of a gain are taken off
-# it, and doubted.
-_SHARED_BIAS, _SHARED_ERROR = 0.08, 0.06
+# This share of a gain is doubted whatever the members say, since they all have one form.
+_SHARED_ERROR = 0.07
 _MOST_CORRELATION = 0.7
 # On each side of a gain. The narrowing makes the reward's interval hold 9 times in 10.
 _DEVIATIONS, _NARROWING = 2.1, 0.84
@@ -92,7 +91,6 @@ def estimate(paths: Paths, beside: BesideTheLog, goal: Goal) -> Estimate:
         _NARROWING * t * math.hypot(doubt, _standard_error(typical + real, blocks)),
     )
     outside = goal.is_outside(paths.z[1:]).transpose(1, 2)[paths.counts].float().mean(0).sort().values
-    gain -= _SHARED_BIAS * abs(gain)
     base, unit = float(real.mean()), abs(float(real.mean())) or 1.0
     return Estimate(
         low=base + gain - of_reward,

@@ -33,7 +33,7 @@ from dreamray.models.encoders.supervision import labelled_sides
 _LEAST_DREAM_STEPS = 1000
 CASES = {
     "quick rounds": "there is an env, and no observation is an image or `collect.every` is above 0",
-    "categories": "some observation is a choice, a grid of whole numbers or an image, and there is an env",
+    "categories": "some observation is a choice or a grid of whole numbers, none is an image, and there is an env",
     "plant": "there is no env, and the logs have times or exogenous columns, or `reward` or a limit is set",
     "whole log": "the dynamics model is `linear` or `narx`",
     "online model": "the dynamics model is a state-space model, and there is an env",
@@ -149,7 +149,7 @@ def _cases(config: RunConfig, spec: EnvSpec) -> set[str]:
         "always": True,
         "quick rounds": are_quick,
         "numbers": not (has_images or has_categories or config.codec.layers or config.codec.losses),
-        "categories": not config.is_offline and (has_categories or has_images),
+        "categories": is_vector and has_categories,
         "plant": config.is_offline and spec.is_table and is_a_plant,
         "continuous actions": not has_images and Layout.of(spec.action).continuous,
         "images": has_images,

@@ -101,9 +101,13 @@ def test_a_missing_hour_on_another_day_is_an_outage(tmp_path):
 
 
 def test_a_row_for_each_tag_gives_the_same_steps(tmp_path):
-    rows = [[row[0], tag, value, "Good"] for row in rows_from() for tag, value in zip(HEADER[1:], row[1:], strict=True)]
+    rows = [
+        [row[0], tag, value, "Good", "kW"]
+        for row in rows_from()
+        for tag, value in zip(HEADER[1:], row[1:], strict=True)
+    ]
     rows[3 * 50][3] = "Bad"
-    log = imported(tmp_path, sorted(rows, key=lambda row: row[1]), ["When", "TagName", "Value", "Quality"], ";")
+    log = imported(tmp_path, sorted(rows, key=lambda row: row[1]), ["When", "TagName", "Value", "Quality", "Unit"], ";")
     np.testing.assert_allclose(steps(log), expected([n for n in range(200) if n != 50]), atol=1e-4)
 
 
@@ -162,6 +166,7 @@ def test_appending_adds_what_is_new_and_nothing_else(tmp_path, capsys):
         (list, {"period": "soon"}, "--period cannot be 'soon'"),
         (list, {"period": "1ms"}, "the limit; give a longer --period"),
         (list, {"action_space": "Box(0, 1)"}, "2026-01-05T00:15:00: the action"),
+        (lambda rows: [[*row[:2], "(0.5)", row[3]] for row in rows], {}, "which is not a number"),
         (lambda rows: rows[:1], {}, "only one time"),
         (lambda rows: [[row[0], "", *row[2:]] for row in rows], {}, "temp holds no number"),
         (lambda rows: rows[:100] + spelled(lambda _: "noon")(rows[100:]), {}, r"100 row\(s\) have no date"),

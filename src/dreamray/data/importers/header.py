@@ -13,6 +13,7 @@ SPACES = " "
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
 _CELLS_JUDGED = 64
 _NUMBER = re.compile(r"[\[(\s]*[-+\u2212]?[.,]?\d.*|true|false|nan", re.IGNORECASE | re.DOTALL)
+_MOMENT = re.compile(r"\d\d[T ,]+\d\d?:\d\d")
 _WITH_A_COMMA = re.compile(r"[-+\u2212]?[\d.\s']*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _COMMA_OF_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
 _WITH_A_POINT = re.compile(r"[-+\u2212]?[\d,]*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -34,7 +35,9 @@ class Header:
         for separator in _SEPARATORS:
             texts = [""] if given else []  # the lines since the last row of numbers; one may hold units
             for number in filled:
-                if not _is_data(_cells(lines[number][:2000], separator)):
+                row = _cells(lines[number][:2000], separator)
+                # A historian's row may be mostly words: a tag, a unit and a quality.
+                if not (_is_data(row) or (options.time and len(row) > 2 and any(map(_MOMENT.search, row)))):
                     texts = [*texts[-1:], lines[number]]
                     continue
                 cells = _cells(lines[number], separator) if texts else []

@@ -225,7 +225,7 @@ def _typed_numbers(
                 else float(bare.replace(".,".replace(decimal, ""), "?").replace(",", "."))
             )
         except ValueError as error:
-            if words_are_blanks and not re.match(r"[-+]?[.,]?\d", bare):
+            if words_are_blanks and not re.match(r"[^a-z#]*\d", bare):
                 values.append(math.nan)
                 continue
             row = numbers[np.argmax(coded.indices.to_numpy() == place)]
