@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from dreamray.agents.actor import Actor
@@ -19,6 +19,7 @@ from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.agents.base import Cycle, Trainer
 from dreamray.agents.config import ControllerConfig
 from dreamray.agents.critic import Critic
+from dreamray.agents.imitation import Imitation
 from dreamray.agents.network import with_habit
 from dreamray.agents.starts import affordable, replayed_states
 from dreamray.agents.workers import Pools
@@ -30,6 +31,7 @@ from dreamray.core.settings import Layers
 from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.base import DynamicsModel
+from dreamray.models.perceptron import Perceptron
 
 # An update of the trainer improves the actor in so many batches of dreams, and then fits the critic to so many batches.
 _ACTOR_BATCHES, _CRITIC_BATCHES = 5, 10
@@ -47,9 +49,10 @@ _FIRST_ENTROPY, _LAST_ENTROPY = 0.4, -1.0
 # As a share of the most that a choice can have.
 _FIRST_CHOICE_ENTROPY, _LAST_CHOICE_ENTROPY = 0.4, 0.1
 _FIRST_ENTROPY_WEIGHT, _ENTROPY_RATE = 0.02, 0.02
-# On logs alone, this share of the first cycle only imitates them, and measures how far off imitation is.
-_IMITATING_SHARE, _IMITATING_LOSS = 0.25, 0.1
-_IMITATION_RATE, _IMITATION_MEMORY = 0.05, 0.9
+# With `leeway`, this share of the first cycle imitates the logs.
+_IMITATING_SHARE = 0.25
+# The most noise on the states in which the actor is compared with the imitator, in units of a code.
+_NEARBY = 1.0
 
 
 class ActorCriticConfig(ControllerConfig):
@@ -63,7 +66,11 @@ class ActorCriticConfig(ControllerConfig):
         "continuous actions": {"controller": {"horizon": 5}},
         # Held actions would start it on slow gaits, which it does not leave again.
         "frequent updates": {"collect": {"stickiness": 0.0}, "controller": {"updates": 800, "later_updates": 48}},
-        "offline": {"collect": {"every": 0}, "controller": {"updates": 6000, "leeway": 4.0}},
+        # Only a long dream drifts far enough from the logs to show that a gait has lost its balance.
+        "offline": {
+            "collect": {"every": 0},
+            "controller": {"updates": 1600, "horizon": 30, "batch": 384, "leeway": 1.0},
+        },
     }
     WHY_NOT_REAL: ClassVar = "it learns from real steps and dreams at once"
 
@@ -82,7 +89,7 @@ class ActorCriticConfig(ControllerConfig):
     discount: float = Field(0.99, ge=0, lt=1)
     """Of rewards, for each agent step."""
     leeway: float = Field(0.0, ge=0)
-    """Keeps the actor's squared distance from the stored actions within so many times an imitator's; 0 is no limit."""
+    """How far the actor may stray from an imitator of the stored actions; 0 sets no limit."""
 
     def more_training(self) -> str:
         return f"controller.later_updates={2 * self.later_updates}"
@@ -123,7 +130,7 @@ class ActorCriticTrainer(Trainer):
             for name, network in {"actor": self._actor, "critic": self._critic.networks}.items()
         }
         self._batches, self._log_entropy_weight = 0, math.log(_FIRST_ENTROPY_WEIGHT)
-        self._imitation_error, self._log_imitation_weight = 0.0, -2.0
+        self._imitation = Imitation(self._actor, self._config.leeway) if self._config.leeway else nn.Module()
 
     def begin(self, cycle: Cycle) -> None:
         self._cycle, self.total = cycle, cycle.count(self._config.updates, self._config.later_updates)
@@ -152,19 +159,16 @@ class ActorCriticTrainer(Trainer):
         return {"value": float(self._critic.units[0]), "critic": loss, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Tensor]:
-        scalars = torch.tensor(
-            [self._batches, self._log_entropy_weight, self._imitation_error, self._log_imitation_weight],
-            dtype=torch.float64,
-        )
-        saved = super().state_dict() | {"scalars": scalars}
+        scalars = torch.tensor([self._batches, self._log_entropy_weight], dtype=torch.float64)
+        saved = super().state_dict() | {"scalars": scalars} | with_prefix("imitation", self._imitation.state_dict())
         for name, optimiser in self._optimisers.items():
             saved |= with_prefix(f"{name}_optimiser", optimiser.save())
         return saved | with_prefix("actor", self._actor.state_dict()) | with_prefix("target", self._target.state_dict())
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
         super().load_state_dict(saved)
-        batches, self._log_entropy_weight, self._imitation_error, self._log_imitation_weight = saved["scalars"].tolist()
-        self._batches = int(batches)
+        self._batches, self._log_entropy_weight = int(saved["scalars"][0]), float(saved["scalars"][1])
+        self._imitation.load_state_dict(under_prefix("imitation", saved))
         self._actor.load_state_dict(under_prefix("actor", saved))
         self._target.load_state_dict(under_prefix("target", saved))
         for name, optimiser in self._optimisers.items():
@@ -205,7 +209,7 @@ class ActorCriticTrainer(Trainer):
             with torch.enable_grad():
                 experience, value, entropy = self._dreamed(select_rows(starts, rows), errors[rows])
                 loss = -value / self._critic.units[1] - math.exp(self._log_entropy_weight) * entropy
-                (self._near_the_logs(loss, rng) if self._config.leeway else loss).backward()
+                self._near_the_logs(loss, rng).backward()
             self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2))
             lack = min(max((target - entropy.item()) / parts, -1), 1)
             self._log_entropy_weight = min(max(self._log_entropy_weight + _ENTROPY_RATE * lack, -12), 0)
@@ -213,18 +217,19 @@ class ActorCriticTrainer(Trainer):
         return _joined(dreamed), entropy.item()
 
     def _near_the_logs(self, loss: Tensor, rng: np.random.Generator) -> Tensor:
-        """Random logs hardly bind the actor, and those of a steady hand keep it close, where the model is right."""
+        if not isinstance(self._imitation, Imitation):
+            return loss
         states, batch = self._stretches(self._config.batch, 1, rng)
-        scores, numbers = self._layout.split(self._outputs(states)[:, : self._layout.size])
-        action = torch.cat([self._layout.log_probs(scores).T.exp(), numbers.tanh()], dim=1)
-        error = (action - batch.action[:, 0]).square().sum(1).mean()
+
+        def act(network: Perceptron) -> Tensor:
+            scores, numbers = self._layout.split(self._outputs(states, network)[:, : self._layout.size])
+            return torch.cat([self._layout.log_probs(scores).T.exp(), numbers.tanh()], dim=1)
+
         if self._cycle.is_first and self.done < _IMITATING_SHARE * self.total:
-            self._imitation_error += (1 - _IMITATION_MEMORY) * (error.item() - self._imitation_error)
-            return error.log() + _IMITATING_LOSS * loss
-        excess = error / (self._config.leeway * self._imitation_error + 1e-8)
-        change = _IMITATION_RATE * min(max(math.log(excess.item() + 1e-8), -1), 1)
-        self._log_imitation_weight = min(max(self._log_imitation_weight + change, -12), 4)
-        return loss + math.exp(self._log_imitation_weight) * excess
+            return self._imitation.imitating(loss, self._actor, act, batch.action[:, 0])
+        # Near the logs too, or the actor would keep their actions and lose the feedback that steadies them.
+        states["z"] += _NEARBY * torch.rand(len(states["z"]), 1) * torch.randn_like(states["z"])
+        return self._imitation.bounded(loss, self._actor, act)
 
     def _dreamed(self, state: State, errors: Tensor) -> tuple[_Experience, Tensor, Tensor]:
         """The steps with their lambda-returns, and the mean value and entropy that the actor raises."""
@@ -259,8 +264,8 @@ class ActorCriticTrainer(Trainer):
         weights = alive.flatten() / alive.sum()
         return experience, gains @ weights, entropies @ weights
 
-    def _outputs(self, state: State) -> Tensor:
-        outputs = self._actor(self._critic.standardise(self._dynamics.features(state)))
+    def _outputs(self, state: State, network: Perceptron | None = None) -> Tensor:
+        outputs = (network or self._actor)(self._critic.standardise(self._dynamics.features(state)))
         with torch.no_grad():
             habit = self._dynamics.habitual(state)
         return with_habit(outputs, habit)

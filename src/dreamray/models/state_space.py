@@ -37,6 +37,7 @@ _LEAST_CHANGE = 0.2
 _MOVE_GAIN = 4.0
 # Of waves along each coordinate. Without them, a wall or a hit takes many times as many updates to learn.
 _FREQUENCIES, _WAVE_GAIN = (2.0, 4.0, 8.0), 2.0
+_PLACE_GAIN, _SPEED_GAIN = 4.0, 2.0
 _OF_THE_VAE = ("likelihood", "kl_weight", "regions")
 
 
@@ -172,7 +173,12 @@ class StateSpaceModel(MixtureDynamics):
         return super().observe(state, action, next_code) | {"move": self._move(state["z"], next_code)}
 
     def features(self, state: State) -> Tensor:
-        return torch.cat([super().features(state), state["move"]], dim=1)
+        """Coordinates come once more, louder, and with their speeds, since a hit or a miss lies in a few pixels."""
+        if not self.layout.coordinates:
+            return super().features(state)
+        places = state["z"].index_select(1, self.coordinates) * _PLACE_GAIN
+        speeds = state["move"].index_select(1, self.coordinates - self.layout.one_hot_size) * _SPEED_GAIN
+        return torch.cat([super().features(state), places, speeds], dim=1)
 
     def _move(self, code: Tensor, next_code: Tensor) -> Tensor:
         """The last change of z's numbers, in which a jump counts for no more than a quick move."""
