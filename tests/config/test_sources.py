@@ -77,7 +77,7 @@ def test_changing_the_kind_drops_only_what_the_new_kind_cannot_take(tmp_path):
         ("controller.kind=rllib controller.hidden=3", "controller.hidden is for controller.kind=cma, not rllib"),
         ("controller.steps=3", "controller.steps is for controller.kind=rllib, not cma"),
         ("dynamics.hidden=0 dynamics.head=0", "^dynamics: hidden and head cannot both be 0"),
-        ("controller.kind=dqn", "choose from a2c, actor_critic, cma, ilqr, mppi, ppo, rllib"),
+        ("controller.kind=dqn", "choose from a2c, actor_critic, bptt, cma, ilqr, mppi, ppo, rllib"),
         ("controller.kind=rllib controller.envs=0", "controller.envs cannot be 0"),
         ("controller=3", "group of settings"),
         ("gpus=1.5", "whole number"),

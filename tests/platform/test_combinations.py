@@ -28,10 +28,14 @@ def _one_ray():
         yield
 
 
-def reason_to_refuse(env, controller, arena):
+def reason_to_refuse(env, dynamics, controller, arena):
     if arena == "real" and controller not in ("cma", "rllib"):
         return "has no real arena.*use cma or rllib"
-    return "follows slopes" if (controller, env) == ("ilqr", "CartPole-v1") else None
+    if (controller, env) == ("ilqr", "CartPole-v1"):
+        return "follows slopes"
+    if dynamics in ("linear", "narx"):
+        return "is for logs of plain numbers"
+    return "needs dynamics.kind=linear" if controller == "bptt" else None
 
 
 @pytest.mark.parametrize(
@@ -41,7 +45,7 @@ def reason_to_refuse(env, controller, arena):
 def test_a_combination_works_or_is_refused_at_once(tmp_path, env_id, dynamics, controller, arena):
     words = [*BARELY, "env.max_steps=8", f"dynamics.kind={dynamics}"]
     settings = {"controller": {"kind": controller, "arena": arena, **QUICK.get(controller, {})}}
-    if reason := reason_to_refuse(env_id, controller, arena):
+    if reason := reason_to_refuse(env_id, dynamics, controller, arena):
         with pytest.raises(dreamray.InputError, match=reason):
             train_tiny(env_id, tmp_path / "run", *words, **settings)
         assert not (tmp_path / "run").exists()

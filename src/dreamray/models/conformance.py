@@ -29,7 +29,8 @@ def check_dynamics(kind: type[DynamicsModel], /, config: DynamicsModelConfig | N
         with torch.no_grad():
             _check_dreaming(model, codes[:, 0], actions)
             _check_loading(model, other, codes, actions)
-        _check_training(model, codes, actions)
+        if not model.fits_a_timeline:
+            _check_training(model, codes, actions)
 
 
 def _check_dreaming(model: DynamicsModel, first: Tensor, actions: Tensor) -> None:

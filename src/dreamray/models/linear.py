@@ -49,6 +49,10 @@ class LinearConfig(DynamicsModelConfig):
             raise InputError(
                 f"dynamics.kind={self.kind} is for logs of plain numbers, with no env or encoder; choose another kind"
             )
+        if run.controller.kind != "bptt":
+            raise InputError(
+                f"dynamics.kind={self.kind} needs controller.kind=bptt; leave that out, or use dynamics.kind=mlp"
+            )
         if (count := len(spec.obs_names) + spec.action.size) > MAX_COLUMNS:
             raise InputError(
                 f"dynamics.kind={self.kind} takes up to {MAX_COLUMNS} columns, and the logs have {count:,}; "
@@ -121,10 +125,13 @@ class Linear(DynamicsModel):
 
     def fit_rewards(self, steps: Tensor, rewards: Tensor, blocks: Tensor) -> None:
         """Each of `steps` is a code, an action and the next code."""
-        scale = rewards.std(correction=0).clamp(min=1e-12)
+        scale = rewards.std(correction=0)
         for members in (self.training_rewards, self.judging_rewards):
             members.fit(
-                Design(steps, (rewards[:, None] - rewards.mean()) / scale, blocks, steps[:, :0], spread(steps)), 1.0
+                Design(
+                    steps, (rewards[:, None] - rewards.mean()) / (scale + 1e-30), blocks, steps[:, :0], spread(steps)
+                ),
+                1.0,
             )
             for values in (members.weights, members.bias, members.of_units):
                 values.mul_(scale)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
+from dreamray.agents.bptt import Bptt
 from dreamray.agents.columns import Columns, as_numbers, in_order
 from dreamray.agents.moments import beside_its_log, row_at
 from dreamray.core.errors import InputError, describe
@@ -26,6 +27,7 @@ from dreamray.data.timeline import Timeline
 from dreamray.envs.making import function_in_file
 from dreamray.envs.wording import printable
 from dreamray.models.beside_the_log import Actor, BesideTheLog
+from dreamray.models.linear import Linear
 
 MAX_STEPS = 10_000
 _USUAL_STEPS, _DRAWS, _ROWS_SHOWN = 96, 8, 24
@@ -180,13 +182,9 @@ def _errors(logged: BesideTheLog, ahead: BesideTheLog, row: int, steps: int) -> 
 
 def _actor(controller: Any, agent: Agent, columns: Columns) -> Actor:
     if controller == "agent":
-        policy = agent.controller.policy(agent.dynamics)
-
-        def own(state: State, rows: Tensor) -> Tensor:
-            flat = {key: values.flatten(0, 1) for key, values in state.items()}
-            return policy.act(flat, policy.initial(len(flat["z"])))[0].unflatten(0, state["z"].shape[:2])
-
-        return own
+        own, model = agent.controller, agent.dynamics
+        assert isinstance(own, Bptt) and isinstance(model, Linear)
+        return lambda state, _: own.decide(model, state)
     if isinstance(controller, str) and re.search(r"\.py:\w+$", controller):
         controller = function_in_file(controller, "takes an observation and returns an action")
     if not (callable(controller) or hasattr(controller, "act")):

@@ -34,7 +34,8 @@ _CHOICES = {
 class PlantStages:
     def __init__(self, state: RunState, replay: Replay) -> None:
         self._state, self._agent, self._names = state, state.agent, state.progress.spec.names
-        assert isinstance(state.agent.dynamics, Linear)
+        assert isinstance(state.agent.dynamics, Linear) and isinstance(state.agent.controller, Bptt)
+        self._controller = state.agent.controller
         self._model, self._log = state.agent.dynamics, Timeline.of(replay, self._names)
         source = state.progress.config.reward
         self._goal = Goal(state.agent, function_in_file(source, "takes obs, action and next_obs") if source else None)
@@ -52,15 +53,13 @@ class PlantStages:
                 model.fit(log, best_unit_weight(model, log))
                 if model.units:
                     say(_CHOICES[model.judging_members.has_network])
-            if self._goal.function is None or not isinstance(self._agent.controller, Bptt):
+            if self._goal.function is None:
                 every = torch.cat([log.z, log.action, log.following], dim=1)
                 model.fit_rewards(every[log.is_step], rewards[log.is_step], log.blocks[log.is_step])
 
     def prepare(self, cycle: Cycle) -> Cycle | None:
         """None if the log gives no ground for any controller but the logged one."""
-        controller, progress = self._agent.controller, self._state.progress
-        if not isinstance(controller, Bptt):
-            return cycle
+        controller, progress = self._controller, self._state.progress
         if self._doubt():
             return None
         if not progress.is_within_stage:
@@ -70,16 +69,15 @@ class PlantStages:
                 controller.imitate(BesideTheLog(self._model, self._log))
         return replace(cycle, goal=self._goal)
 
-    def judge(self, seed: int) -> Estimate | None:
+    def judge(self, seed: int) -> Estimate:
         """Also makes the agent ready to be stored."""
-        controller, beside = self._agent.controller, BesideTheLog(self._model, self._log)
-        if not isinstance(controller, Bptt):
-            return None
+        controller, beside = self._controller, BesideTheLog(self._model, self._log)
+        # The limits may have changed while the run was stopped.
+        controller.set_bounds(self._agent, self._log)
         if not (doubt := self._doubt()):
             found = estimate(paths := dream_the_log(controller, beside), beside, self._goal)
             doubt = self._fault(found)
         if doubt:
-            controller.set_bounds(self._agent, self._log)
             controller.imitate(beside)
             found = estimate(paths := dream_the_log(controller, beside), beside, self._goal)
             changes = {"gain_low": min(0, found.gain_low), "gain_high": max(0, found.gain_high), "acts_as_logged": True}

@@ -130,7 +130,8 @@ class Historian:
         unit, zero, self.is_dated = _unit(every, samples.is_spelled)
         self._summer, series = SummerTime.find(every) if samples.is_spelled else SummerTime(), {}
         for name in self.columns.of_values:
-            parts = [_oldest_first(times[:, reading], values) for times, values in samples.parts[name]]
+            is_time = name in samples.time_names
+            parts = [_oldest_first(t[:, reading], t[:, reading] if is_time else v) for t, v in samples.parts[name]]
             times, values = map(np.concatenate, zip(np.empty((2, 0)), *parts, strict=True))
             times = self._summer.elapsed(((times - zero) * unit).round(3 if unit == DAY else 9))
             # Of the rows of one time, the last one that has a value counts.

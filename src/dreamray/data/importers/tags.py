@@ -81,7 +81,10 @@ class Samples:
             if form is None:
                 times, numbers = times[is_timed], numbers[is_timed]
                 for name in wanted:
-                    yield name, times, sheet.values(cells[name].filter(is_timed), name, numbers, True)
+                    if name not in self.time_names:
+                        yield name, times, sheet.values(cells[name].filter(is_timed), name, numbers, True)
+                    else:
+                        yield name, times, times[:, 0]
                 continue
             places = compute.index_in(cells[form.tag], pa.array(wanted)).fill_null(-1).to_numpy()
             rows = np.flatnonzero((places >= 0) & is_timed)
