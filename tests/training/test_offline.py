@@ -31,7 +31,9 @@ def cartpole_logs(tmp_path_factory):
 
 def test_logs_alone_give_an_agent_that_works_in_the_real_env(tmp_path, cartpole_logs):
     words = ["workers=0", "device=cpu", "dynamics.updates=500", "controller.iterations=40", "evaluation.episodes=4"]
-    run = dreamray.train(cartpole_logs, *words, "dynamics.optimizer=adamw", out=tmp_path, quiet=True)
+    run = dreamray.train(
+        cartpole_logs, *words, "dynamics.kind=mdn_rnn", "dynamics.optimizer=adamw", out=tmp_path, quiet=True
+    )
     assert (run.result.scored_in, run.result.real_steps) == ("dream", 0)
     assert dreamray.evaluate(run, 10, env="CartPole-v1", quiet=True).return_mean > 300
     dream = dreamray.make_dream(run, observation="decoded")

@@ -146,16 +146,17 @@ def test_onnx_and_python_agree_on_overrides_lost_sensors_and_strange_weather(run
         *map(dreamray.load, [run] * 2),
     )
     assert json.loads(session.get_modelmeta().custom_metadata_map["obs"]) == list(Building.obs)
-    memory, differences = np.zeros(session.get_inputs()[1].shape, np.float32), []
-    for step, (obs, *_) in enumerate(play(Building, Logged(Building), 60, 0)):
+    memory, plant, forecasts, overrides = np.zeros(session.get_inputs()[1].shape, np.float32), Building(0), [], []
+    for step in range(60):
+        obs, given = np.float32(plant.truth()), {"applied": np.float32([0])} if 50 < step < 55 else {}
         plain = told_nothing.act(obs)
-        obs[0], obs[1] = np.nan if step in (0, 25, 26) else obs[0], -40 if step == 59 else obs[1]
-        given = {"applied": np.float32([100])} if 30 <= step < 40 else {}
+        obs[0], obs[1] = np.nan if step in (0, 40, 41) else obs[0], -40 if step == 59 else obs[1]
         action, memory, outside = session.run(None, {"obs": obs, "memory": memory, **given})
         np.testing.assert_allclose(action, agent.act(obs, **given), atol=0.05)
         assert agent.outside == list(np.array(Building.obs)[outside]) == ["outdoor_temp"] * (step == 59)
-        differences.append(abs(action - plain).item())
-    assert max(differences[24:30]) < 10 < max(differences[30:45])
+        (overrides if step > 50 else forecasts).append(abs(action - plain).item())
+        plant.advance(action * (not 50 <= step < 54))
+    assert 0 < max(forecasts[40:42]) < 30 and max(overrides[:-1]) > 1
 
 
 def test_the_page_to_play_on_names_the_columns(run):

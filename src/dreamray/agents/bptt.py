@@ -41,10 +41,12 @@ _LEAK, _CHOICE_GAIN = 0.1, 4.0
 _IMITATION_RIDGE = 1e-4
 # Each dream's actions are off by a constant, with this deviation in units of half their range.
 _OFFSET_STD = 0.1
+# The share of dreams that go on from the last update's.
+_GOING_ON = 0.5
 # A limit is kept by this share of its band, and by so many deviations of a step's error.
 _MARGIN_SHARE, _MARGIN_ERRORS = 0.08, 2.0
 # Of the penalties, against a reward in units of its logged spread.
-_LIMIT_WEIGHT, _DOUBT_WEIGHT, _LEVEL_WEIGHT, _DISAGREEMENT_WEIGHT = 3.0, 0.5, 1.0, 0.3
+_LIMIT_WEIGHT, _DOUBT_WEIGHT, _LEVEL_WEIGHT, _DISAGREEMENT_WEIGHT = 5.0, 0.5, 1.0, 0.3
 
 
 class BpttConfig(ControllerConfig):
@@ -56,7 +58,7 @@ class BpttConfig(ControllerConfig):
     """Units of the hidden layers, beside a linear part."""
     updates: int = Field(100, ge=1)
     """Updates in a round."""
-    batch: int = Field(6, ge=1, le=1024)
+    batch: int = Field(12, ge=1, le=1024)
     """Stretches of the log in an update. Each member of the ensemble dreams them all."""
     horizon: int = Field(192, ge=2, le=10_000)
     """Steps in a dream."""
@@ -175,6 +177,7 @@ class BpttTrainer(Trainer):
         assert isinstance(agent.controller, Bptt) and isinstance(agent.dynamics, Linear)
         self._controller, self._model, self._config = agent.controller, agent.dynamics, agent.controller.config
         self._optimiser = Soap(self._controller.parameters(), weight_decay=0.0, sample_every=1, renew_every=10)
+        self._ends: State = {}
 
     def begin(self, cycle: Cycle) -> None:
         assert cycle.goal is not None
@@ -192,14 +195,15 @@ class BpttTrainer(Trainer):
     def update(self) -> Metrics:
         config, controller, share = self._config, self._controller, self.done / self.total
         with seeded(derive_seed(self._cycle.seed, self.done)), torch.enable_grad():
-            firsts = self._firsts[torch.randint(len(self._firsts), (config.batch,))]
+            firsts, start = self._starts()
             offsets = functional.pad(
                 torch.randn(config.batch, controller.layout.continuous), (controller.layout.one_hot_size, 0)
             )
             offsets *= _OFFSET_STD * (self._beside.log.action.std(0) > 0)
             paths = self._beside.dream(
-                firsts, self._horizon, lambda state, _: controller.decide(self._model, state), offsets
+                firsts, self._horizon, lambda state, _: controller.decide(self._model, state), offsets, start=start
             )
+            self._ends = {key: values.detach() for key, values in paths.last.items()} | {"row": firsts + self._horizon}
             terms = self._terms(paths)
             torch.stack(list(terms.values())).sum().backward()
         nn.utils.clip_grad_norm_(controller.parameters(), 1.0)
@@ -209,11 +213,22 @@ class BpttTrainer(Trainer):
         return {name: float(value.detach()) for name, value in terms.items()}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return super().state_dict() | with_prefix("optimiser", self._optimiser.save())
+        return super().state_dict() | with_prefix("optimiser", self._optimiser.save()) | with_prefix("ends", self._ends)
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
         super().load_state_dict(saved)
         self._optimiser.load(under_prefix("optimiser", saved))
+        self._ends = under_prefix("ends", saved)
+
+    def _starts(self) -> tuple[Tensor, State]:
+        """Some dreams go on from the last update's, since the controller leads to states that the log never had."""
+        firsts = self._firsts[torch.randint(len(self._firsts), (self._config.batch,))]
+        if not self.done:
+            return firsts, self._beside.states(firsts)
+        rows = self._ends["row"]
+        goes_on = (torch.rand(len(rows)) < _GOING_ON) & (self._beside.log.steps_left[rows] >= self._horizon)
+        start = {key: self._ends[key].where(goes_on[:, None], own) for key, own in self._beside.states(firsts).items()}
+        return rows.where(goes_on, firsts), start
 
     def _terms(self, paths: Paths) -> dict[str, Tensor]:
         goal, weights, z = self._goal, (paths.counts / paths.counts.sum()).unsqueeze(1), paths.z[1:]

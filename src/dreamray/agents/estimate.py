@@ -14,8 +14,11 @@ from dreamray.models.beside_the_log import BesideTheLog, Paths
 
 # The log is dreamed in stretches of at most so many steps, and no more than so many of those.
 _LONGEST_DREAM, _MOST_DREAMS = 1000, 36
-# This share of a gain is doubted whatever the members say, since they all have one form.
-_SHARED_ERROR = 0.07
+# All members have one form, and so share errors that a controller profits from. These shares of a gain are taken off
+# it, and doubted.
+_SHARED_BIAS, _SHARED_ERROR = 0.05, 0.07
+# Of the logged reward, on each side of any gain.
+_LEAST_DOUBT = 0.01
 _MOST_CORRELATION = 0.7
 # On each side of a gain. The narrowing makes the reward's interval hold 9 times in 10.
 _DEVIATIONS, _NARROWING = 2.1, 0.84
@@ -92,6 +95,7 @@ def estimate(paths: Paths, beside: BesideTheLog, goal: Goal) -> Estimate:
     )
     outside = goal.is_outside(paths.z[1:]).transpose(1, 2)[paths.counts].float().mean(0).sort().values
     base, unit = float(real.mean()), abs(float(real.mean())) or 1.0
+    gain, of_gain = gain - _SHARED_BIAS * abs(gain), max(of_gain, _LEAST_DOUBT * unit)
     return Estimate(
         low=base + gain - of_reward,
         high=base + gain + of_reward,

@@ -24,6 +24,7 @@ class Paths(NamedTuple):
     action: Tensor  # [steps, members, B, A]
     rows: Tensor  # [steps, B], of the log
     counts: Tensor  # [steps, B]: flags of the steps that the log has
+    last: State
 
     @property
     def steps(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,16 +42,22 @@ class BesideTheLog:
         self.errors = (self.design.targets - self.members(self.design.inputs)).transpose(0, 1).unsqueeze(2)
 
     def dream(
-        self, firsts: Tensor, steps: int, actor: Actor, offsets: Tensor | None = None, errors: Tensor | None = None
+        self,
+        firsts: Tensor,
+        steps: int,
+        actor: Actor,
+        offsets: Tensor | None = None,
+        errors: Tensor | None = None,
+        start: State | None = None,
     ) -> Paths:
         """Every member dreams from each of these rows. Gradients pass through.
 
-        `offsets` `[B, A]` are added to all actions unknown to the actor. `errors` replace those of the log's steps.
+        `offsets` `[B, A]` are added to all actions unknown to the actor. `errors` and `start` replace the log's own.
         """
         model, log, ages = self.model, self.log, torch.arange(steps).unsqueeze(1)
         rows = firsts + ages.minimum(log.steps_left[firsts])
         errors = self.errors[rows, :, 0].transpose(1, 2) if errors is None else errors
-        state = {key: values.expand(self.members.members, -1, -1) for key, values in self.states(firsts).items()}
+        state = {key: v.expand(self.members.members, -1, -1) for key, v in (start or self.states(firsts)).items()}
         shift = None
         if offsets is not None:
             past = torch.cat([torch.zeros_like(log.z[firsts]), offsets], dim=1).repeat_interleave(DEPTH, dim=1)
@@ -62,7 +69,7 @@ class BesideTheLog:
             z = model.bounded(state["z"] + self.members(inputs if shift is None else inputs + shift) + error)
             state = model.observe(state, action, torch.where(model.is_exogenous, logged, z))
             codes.append(state["z"])
-        return Paths(torch.stack(codes), torch.stack(actions), rows, log.is_step[rows])
+        return Paths(torch.stack(codes), torch.stack(actions), rows, log.is_step[rows], state)
 
     def logged(self, state: State, rows: Tensor) -> Tensor:
         """The actor that does as the log did."""
