@@ -189,12 +189,9 @@ class CoTraining:
 
     def _train_controller(self, seed: int) -> None:
         progress, replay = self.progress, self._models.encode()
-        if (
-            cycle := plant.prepare(self._models.cycle(seed))
-            if (plant := self._models.plant())
-            else self._models.cycle(seed)
-        ):
-            ControllerStage(self._state, self._pools).run(cycle)
+        cycle, plant = self._models.cycle(seed), self._models.plant()
+        if prepared := plant.prepare(cycle) if plant else cycle:
+            ControllerStage(self._state, self._pools).run(prepared)
         progress.cycles, progress.round_cycles = progress.cycles + 1, progress.round_cycles + 1
         progress.learned_steps = int(replay.whole.lengths.sum())
 

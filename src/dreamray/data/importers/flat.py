@@ -16,10 +16,9 @@ from dreamray.data.importers.columns import Rows
 from dreamray.data.importers.options import LogOptions
 from dreamray.data.importers.order import OldestFirst
 from dreamray.data.importers.spaces import (
-    guess_action_space,
+    chosen_spaces,
     guess_observation_space,
     nested,
-    parse_space,
     refuse_outside,
 )
 from dreamray.data.importers.splitting import ENDINGS, Episodes, Splitter
@@ -55,15 +54,8 @@ class FlatLogs:
     def spaces(self, observation: gym.Space | str | None, action: gym.Space | str | None) -> tuple[gym.Space, ...]:
         """Those that are not given are guessed, which for actions takes a pass over the logs."""
         guessed = guess_observation_space(_under("obs", self._first), self._observations())
-        if isinstance(observation, str):
-            observation = parse_space(observation, guessed.shape or (), guessed.dtype)
-        if "action" not in self._first:
-            action = gym.spaces.Discrete(1)
-        elif isinstance(action, str):
-            action = parse_space(action, self._first["action"].shape[1:])
-        elif action is None:
-            action = guess_action_space(part.rows["action"][part.acting] for _, part in self._parts(only_steps=True))
-        return guessed if observation is None else observation, action
+        actions = (part.rows["action"][part.acting] for _, part in self._parts(only_steps=True))
+        return chosen_spaces(observation, action, guessed, self._first.get("action"), actions)
 
     def episodes(self, spec: EnvSpec) -> Iterator[list[Episode]]:
         self.dropped = 0

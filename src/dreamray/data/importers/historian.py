@@ -16,7 +16,7 @@ from dreamray.data.importers.flat import files_in, naming, to_episodes
 from dreamray.data.importers.options import NONE, LogOptions
 from dreamray.data.importers.resampling import Series, find_period, resample
 from dreamray.data.importers.sheets import open_sheet
-from dreamray.data.importers.spaces import guess_action_space, guess_observation_space, parse_space
+from dreamray.data.importers.spaces import chosen_spaces, guess_observation_space
 from dreamray.data.importers.splitting import Episodes
 from dreamray.data.importers.summer_time import SummerTime
 from dreamray.data.importers.tags import LongForm, Samples
@@ -98,15 +98,10 @@ class Historian:
 
     def spaces(self, observation: gym.Space | str | None, action: gym.Space | str | None) -> tuple[gym.Space, ...]:
         guessed = guess_observation_space({ONLY_KEY: self._rows[f"obs:{ONLY_KEY}"]})
-        if isinstance(observation, str):
-            observation = parse_space(observation, guessed.shape or (), guessed.dtype)
-        if "action" not in self._rows:
-            action = gym.spaces.Discrete(1)
-        elif isinstance(action, str):
-            action = parse_space(action, self._rows["action"].shape[1:])
-        elif action is None:
-            action = guess_action_space([self._rows["action"][self._part.acting]])
-        return guessed if observation is None else observation, action
+        logged = self._rows.get("action")
+        return chosen_spaces(
+            observation, action, guessed, logged, [] if logged is None else [logged[self._part.acting]]
+        )
 
     def episodes(self, spec: EnvSpec) -> Iterator[list[Episode]]:
         if len(self._part.steps):

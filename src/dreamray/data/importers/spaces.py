@@ -60,6 +60,25 @@ def parse_space(text: str, shape: tuple[int, ...], dtype: Any = None) -> gym.Spa
     return space
 
 
+def chosen_spaces(
+    observation: gym.Space | str | None,
+    action: gym.Space | str | None,
+    guessed: gym.Space,
+    first_actions: np.ndarray | None,
+    actions: Iterable[np.ndarray],
+) -> tuple[gym.Space, gym.Space]:
+    """Those that were given, or else guesses. `actions` are read only if their space must be guessed."""
+    if isinstance(observation, str):
+        observation = parse_space(observation, guessed.shape or (), guessed.dtype)
+    if first_actions is None:
+        action = gym.spaces.Discrete(1)
+    elif isinstance(action, str):
+        action = parse_space(action, first_actions.shape[1:])
+    elif action is None:
+        action = guess_action_space(actions)
+    return guessed if observation is None else observation, action
+
+
 def guess_observation_space(obs: dict[str, np.ndarray], later: Iterable[dict[str, np.ndarray]] = ()) -> gym.Space:
     """Logs cannot show bounds, so there are none but a byte's. `later` rows are read only while `obs` leave doubt."""
     boxes: dict[str, gym.Space] = {}
