@@ -260,3 +260,36 @@ class Recall(gym.Env):
         grid = np.zeros((3, 3, 2), np.uint8)
         grid[self.np_random.integers(3), 0, 0], grid[1, 1, 1] = cue, self.t == 4
         return grid
+
+
+class Chase(gym.Env):
+    """A step moves towards or away from a mark, and pays up to 1 for being near it."""
+
+    observation_space = gym.spaces.Box(-3, 3, (2,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.values = 0, self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.values.copy(), {}
+
+    def step(self, action):
+        self.t, self.values[0] = self.t + 1, np.clip(self.values[0] + 0.4 * (action - 0.5), -3, 3)
+        return self.values.copy(), max(0, 1 - abs(float(self.values[0] - self.values[1]))), False, self.t == 20, {}
+
+
+class Gamble(gym.Env):
+    """A bet pays 1, but one in seven leads to a state that costs 30. A cold dream never gets there."""
+
+    observation_space = gym.spaces.Discrete(2)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = self.lost = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t, reward = self.t + 1, -30.0 if self.lost else float(action)
+        self.lost = int(action and not self.lost and self.np_random.random() < 1 / 7)
+        return self.lost, reward, False, self.t == 20, {}

@@ -13,7 +13,7 @@ from dreamray.core.kinds import import_plugin
 from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.data.importers.options import LogOptions
 
-_SOURCE_HELP = "a preset, a gymnasium id, file.py:factory, an episode store or a TOML file"
+_SOURCE_HELP = "a preset, a gymnasium id, file.py:factory, an episode store, a TOML file or a run folder"
 _PLUGIN_HELP = "import this module, which holds the agent's dynamics model"
 
 
@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--json", action="store_true", help="print the score as one JSON object")
     score.set_defaults(command=_eval)
 
-    report = commands.add_parser("report", help="write report.html, which names a run's weak stage")
+    report = commands.add_parser("report", help="write report.html: how good the agent is, and what to run next")
     report.add_argument("run", metavar="RUN", help="the folder of a run or of a sweep")
     report.add_argument(
         "--ablate", action="store_true", help="train and score the encoder-only and untrained-model baselines"
@@ -130,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
 
     play = commands.add_parser("play", help="play an agent's dream in a browser")
     play.add_argument("run", metavar="RUN", help="a run folder or an agent file")
-    play.add_argument("--port", type=int, default=0, metavar="P", help="on 127.0.0.1 (default: any free one)")
+    play.add_argument("--port", type=int, default=0, metavar="P", help="on 127.0.0.1 (default: 8642, or any free one)")
     play.add_argument("--env", metavar="SOURCE", help="show this env beside the dream, in place of the stored one")
     play.add_argument("--no-browser", action="store_true", help="only print the address")
     play.add_argument("--plugin", metavar="MODULE", help=_PLUGIN_HELP)

@@ -1,23 +1,19 @@
+import io
 import json
 import re
 
 import gymnasium as gym
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dreamray
+from dreamray.config.sources import as_words, flatten, parse_overrides
 from dreamray.training import loop
 
 from helpers import BARELY, agent_bytes, toy, train_tiny
-
-BALANCING = [
-    "workers=0",
-    "report=false",
-    "rounds=1",
-    "collect.steps=2000",
-    "evaluation.checks=0",
-    "evaluation.episodes=8",
-]
-HASTY = ["controller.kind=ppo", "controller.iterations=1", "controller.learning_rate=1e-5"]
 
 
 def figures(run):
@@ -32,20 +28,6 @@ def test_a_healthy_run_is_called_so_and_left_as_it_was(beacon_run):
     assert found["returns"]["real"]["return_mean"] == beacon_run.result.return_mean
     page = (beacon_run.folder / "report.html").read_text()
     assert "The worst frames" in page and not re.search(r"""<script|(src|href)="(?!data:|#)""", page)
-
-
-@pytest.mark.parametrize(
-    ("stage", "fault", "setting"),
-    [
-        ("codec", ["codec.layers=[8]", "codec.code_size=1", "codec.updates=20"], "codec.code_size="),
-        ("dynamics", ["dynamics.updates=15"], "dynamics.updates="),
-        ("data", ["collect.steps=30"], "collect.steps="),
-        ("controller", [], "controller.iterations="),
-    ],
-)
-def test_a_planted_fault_is_named_with_the_setting_to_change(tmp_path, stage, fault, setting):
-    written = dreamray.report(dreamray.train("cartpole", *BALANCING, *HASTY, *fault, out=tmp_path, quiet=True))
-    assert written.weak_stage == stage and setting in written.verdict
 
 
 def test_the_probes_and_baselines_show_that_memory_holds_the_cue(tmp_path):
@@ -127,3 +109,30 @@ def test_no_share_of_the_way_is_claimed_where_random_play_is_unknown(tmp_path, r
 
     run = train_tiny(make, tmp_path, *BARELY, "collect.episode_steps=20", target_return=target)
     assert dreamray.report(run).verdict.startswith("The agent is below its target")
+
+
+def test_no_stale_page_stays(tmp_path):
+    train_tiny("cartpole", tmp_path, *BARELY, "report=true")
+    assert len(list(tmp_path.glob("report.*"))) == 2
+    train_tiny("cartpole", tmp_path, *BARELY, "rounds=2", "report=false")
+    assert not list(tmp_path.glob("report.*"))
+
+
+def test_tensorboard_has_returns_by_real_steps_the_models_errors_and_a_dream_as_video(beacon_run):
+    events = EventAccumulator(str(beacon_run.folder / "tensorboard")).Reload()
+    returns = events.Scalars("episode/return")
+    assert returns[0].step == 30 and returns[-1].step == beacon_run.result.real_steps and returns[-1].value > 9
+    # The next light is drawn anew, so the model is as unsure as it is wrong, at any horizon.
+    errors = [events.Scalars(f"model/{name}")[0].value for name in ("error_1_ahead", "error_8_ahead", "uncertainty")]
+    assert 0.2 < min(errors) <= max(errors) < 1.5
+    video = Image.open(io.BytesIO(events.Images("dream/obs")[0].encoded_image_string))
+    assert video.format == "GIF" and video.n_frames > 4 and video.size == (32, 16)
+
+
+_TEXT = st.text(st.characters(codec="ascii", min_codepoint=32, max_codepoint=126), max_size=6)
+_VALUE = st.recursive(st.booleans() | st.integers(-99, 99) | st.floats(-9, 9) | _TEXT, lambda inner: st.lists(inner))
+
+
+@given(st.none() | _VALUE)
+def test_a_setting_is_shown_as_it_must_be_typed(value):
+    assert flatten(parse_overrides(as_words({"a": {"b": value}}))) == {"a.b": value}

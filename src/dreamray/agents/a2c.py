@@ -45,6 +45,7 @@ _RANDOM_SHARE = 0.1
 class A2cConfig(ControllerConfig):
     """An advantage actor-critic in short dreams from replayed real states."""
 
+    AMOUNT: ClassVar = "later_updates"
     DEFAULTS: ClassVar = {
         "always": {"collect": {"random_share": 0.0}},
         # Selection ends by its steps, so short episodes are many.
@@ -69,9 +70,6 @@ class A2cConfig(ControllerConfig):
     """Of rewards, for each agent step."""
     entropy: float = Field(0.003, ge=0)
     """Weight of the bonus for keeping choices open, against advantages in units of the returns' spread."""
-
-    def more_training(self) -> str:
-        return f"controller.later_updates={2 * self.later_updates}"
 
 
 class A2c(Actor):

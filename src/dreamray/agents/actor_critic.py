@@ -58,6 +58,7 @@ _NEARBY = 1.0
 class ActorCriticConfig(ControllerConfig):
     """An actor-critic in short dreams that are anchored to real steps."""
 
+    AMOUNT: ClassVar = "later_updates"
     DEFAULTS: ClassVar = {
         "always": {"collect": {"random_share": 0.0}},
         "numbers": {"collect": {"every": 200}},
@@ -90,9 +91,6 @@ class ActorCriticConfig(ControllerConfig):
     """Of rewards, for each agent step."""
     leeway: float = Field(0.0, ge=0)
     """How far the actor may stray from an imitator of the stored actions; 0 sets no limit."""
-
-    def more_training(self) -> str:
-        return f"controller.later_updates={2 * self.later_updates}"
 
 
 class ActorCritic(Actor):

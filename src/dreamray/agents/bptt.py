@@ -52,6 +52,7 @@ _LIMIT_WEIGHT, _DOUBT_WEIGHT, _LEVEL_WEIGHT, _DISAGREEMENT_WEIGHT = 5.0, 0.5, 1.
 class BpttConfig(ControllerConfig):
     """Gradients through long dreams beside a plant's log. It keeps `limits`, and comes with an estimate of its gain."""
 
+    AMOUNT: ClassVar = "updates"
     WHY_NOT_REAL: ClassVar = "it dreams beside a log"
 
     layers: Layers = (32,)
@@ -69,9 +70,6 @@ class BpttConfig(ControllerConfig):
         super().check(run, spec)
         if not DYNAMICS.find(run.dynamics.kind).fits_a_timeline:
             raise InputError("controller.kind=bptt needs dynamics.kind=linear or narx; change one or the other")
-
-    def more_training(self) -> str:
-        return f"controller.updates={2 * self.updates}"
 
 
 class Bptt(Controller):

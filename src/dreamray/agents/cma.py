@@ -32,6 +32,7 @@ _AVERAGED_SHARE = 0.15
 class CmaConfig(LongDreamConfig):
     """A small network, evolved by CMA-ES."""
 
+    AMOUNT: ClassVar = "generations"
     DEFAULTS: ClassVar = {
         # With a linear controller, a pendulum cannot be swung up.
         "continuous actions": {"controller": {"hidden": 8, "generations": 60, "sigma": 1.0}},
@@ -78,9 +79,6 @@ class CmaConfig(LongDreamConfig):
             choices := list(range(spec.action.start, spec.action.start + spec.action.size))
         ):
             raise InputError(f"controller.action_order must list each of {choices} once")
-
-    def more_training(self) -> str:
-        return f"controller.generations={max(60, 2 * self.generations)}"
 
     def real_steps(self, episode_steps: float, action_repeat: int) -> float:
         return self.generations * self.population * self.episodes * episode_steps

@@ -14,6 +14,8 @@ class ControllerConfig(KindConfig):
 
     # The keys that the weights' shapes or meaning depend on, which a population's trials must agree in.
     SHAPING: ClassVar[tuple[str, ...]] = ("layers",)
+    # The key that the report raises for a controller that is undertrained.
+    AMOUNT: ClassVar[str] = ""
     # Why it cannot be trained in the real env; empty if it can.
     WHY_NOT_REAL: ClassVar[str] = "it is trained in the dream"
 
@@ -26,10 +28,6 @@ class ControllerConfig(KindConfig):
         if self.arena == "real" and self.WHY_NOT_REAL:
             able = " or ".join(name for name, config in CONTROLLERS.configs().items() if not config.WHY_NOT_REAL)
             raise InputError(f"controller.kind={self.kind} has no real arena, since {self.WHY_NOT_REAL}; use {able}")
-
-    def more_training(self) -> str:
-        """The setting that the report suggests for a controller that is undertrained."""
-        return ""
 
     def real_steps(self, episode_steps: float, action_repeat: int) -> float:
         """The raw steps of a round in the real arena, if episodes are that long."""

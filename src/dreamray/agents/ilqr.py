@@ -21,6 +21,7 @@ from dreamray.models.base import DynamicsModel
 class IlqrConfig(ControllerConfig):
     """A planner by iterative LQR in the latent space, which needs a goal observation and no reward."""
 
+    AMOUNT: ClassVar = "horizon"
     WHY_NOT_REAL: ClassVar = "it has nothing to train"
 
     horizon: int = Field(20, ge=1, le=1000)
@@ -40,9 +41,6 @@ class IlqrConfig(ControllerConfig):
             raise InputError("controller.kind=ilqr follows slopes, which discrete actions lack; choose another kind")
         if chosen := spec.choice_keys:
             raise InputError(f"controller.kind=ilqr follows slopes, and {chosen[0]!r} is discrete; choose another kind")
-
-    def more_training(self) -> str:
-        return f"controller.horizon={max(20, 2 * self.horizon)}"
 
 
 class IlqrController(Controller):

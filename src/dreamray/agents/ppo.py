@@ -40,6 +40,7 @@ _ITERATIONS_A_TASK = 5
 class PpoConfig(ControllerConfig):
     """PPO in short dreams from replayed real states."""
 
+    AMOUNT: ClassVar = "iterations"
     DEFAULTS: ClassVar = {
         "continuous actions": {
             "controller": {"iterations": 100, "later_iterations": 80, "horizon": 16, "fresh_starts": 0.25}
@@ -86,9 +87,6 @@ class PpoConfig(ControllerConfig):
     """Weight of the bonus for keeping choices open."""
     spread: float = Field(0.5, gt=0.05, le=10)
     """Of the noise on Box actions at the start of each round, where their bounds are -1 and 1."""
-
-    def more_training(self) -> str:
-        return f"controller.iterations={max(100, 2 * self.iterations)}"
 
 
 class PpoNetwork(nn.Module):

@@ -19,6 +19,7 @@ from dreamray.core.spaces import EnvSpec
 class RllibConfig(LongDreamConfig):
     """A network trained by RLlib."""
 
+    AMOUNT: ClassVar = "steps"
     # RLlib's own defaults suit envs whose steps are dear. In the dream, updates are what costs.
     DEFAULTS: ClassVar = {
         "ppo": {
@@ -101,9 +102,6 @@ class RllibConfig(LongDreamConfig):
         if run.dynamics.habit_weight:
             raise InputError("dynamics.habit_weight is not for controller.kind=rllib; leave it out")
         algorithm_config(self)
-
-    def more_training(self) -> str:
-        return f"controller.steps={max(150_000, 2 * self.steps)}"
 
     def real_steps(self, episode_steps: float, action_repeat: int) -> float:
         return self.steps * action_repeat

@@ -1,5 +1,6 @@
 """From what the user typed to settings: a source, overrides on top, and defaults that suit the env below."""
 
+import json
 import os
 import re
 import tomllib
@@ -36,7 +37,7 @@ def preset_name(typed: str) -> str:
 
 
 def read_source(source: str) -> tuple[str, Table]:
-    """A name for the run, and the settings of an episode store, a preset, a TOML file or an env."""
+    """A name for the run, and the settings of an episode store, a preset, a TOML file, a run or an env."""
     path = Path(source).expanduser()
     if os.path.exists(path / _FIRST_SHARD):  # noqa: PTH110
         return f"{path.resolve().name}-offline", {"collect": {"store": source}}
@@ -53,10 +54,8 @@ def read_source(source: str) -> tuple[str, Table]:
         return path.stem, anchor_paths(table, path.parent)
     if path.suffix == ".py":
         raise InputError(f"{source} needs the name of the function that makes the env, as in {source}:make_env")
-    if path.is_dir() and (path / "config.toml").exists():
-        raise InputError(
-            f"{source} is a run folder; to resume it, run `dreamray train {path}/config.toml --out {path}`"
-        )
+    if os.path.exists(path / "config.toml"):  # noqa: PTH110
+        return path.resolve().name, read_source(str(path / "config.toml"))[1]
     if os.path.isdir(path) and not re.search(r"-v\d+$", source):  # noqa: PTH112
         raise InputError(f"{source} is no episode store; `dreamray import {source} --out DIR` makes one from logs")
     return source.rpartition(":")[2].replace("/", "-").strip("<()>"), {"env": {"id": source}}
@@ -79,6 +78,25 @@ def parse_overrides(overrides: Iterable[str]) -> Table:
             value = text
         table = merge(table, nest({key: value}))
     return table
+
+
+def as_words(settings: Mapping[str, Any]) -> list[str]:
+    """The words that `parse_overrides` reads as these settings."""
+    return [f"{key}={as_typed(value)}" for key, value in flatten(settings).items()]
+
+
+def as_typed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{','.join(f'{json.dumps(key)}={_as_toml(inner)}' for key, inner in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_as_toml, value))}]"
+    if isinstance(value, str):
+        return value if value and parse_overrides([f"key={value}"]) == {"key": value} else json.dumps(value)
+    return str(value).lower()
+
+
+def _as_toml(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, str) else as_typed(value)
 
 
 def nest(settings: Mapping[str, Any]) -> Table:

@@ -12,6 +12,7 @@ from dreamray.core.episode import Batch, Episode
 
 HELD_OUT_EVERY = 16
 _RECENT_STEPS = 2500
+_LONGEST_BEGINNING = 1000
 
 
 def split_numbers(episodes: Sequence[Episode]) -> tuple[list[int], list[int]]:
@@ -24,6 +25,16 @@ def split_numbers(episodes: Sequence[Episode]) -> tuple[list[int], list[int]]:
             held_out.discard(number)
             break
     return [number for number in range(len(episodes)) if number not in held_out], sorted(held_out)
+
+
+def some_episodes(episodes: Sequence[Episode], steps: int) -> list[Episode]:
+    """The beginnings of a seeded choice of them, with about so many steps."""
+    chosen = []
+    for number in np.random.default_rng(0).permutation(len(episodes)).tolist():
+        chosen.append(episodes[number].part(0, min(len(episodes[number]), _LONGEST_BEGINNING)))
+        if (steps := steps - len(chosen[-1])) <= 0:
+            break
+    return chosen
 
 
 def frames_at(episodes: Sequence[Episode], positions: np.ndarray) -> dict[str, Tensor]:

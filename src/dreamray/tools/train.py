@@ -3,12 +3,13 @@
 import itertools
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dreamray.config.run import RunConfig
-from dreamray.config.sources import read_settings, typed_keys
+from dreamray.config.sources import merge, read_settings, typed_keys
 from dreamray.core.ray_jobs import lasting
 from dreamray.envs.functions import NAMELESS, Source, named
 
@@ -39,22 +40,35 @@ def train(
     `source` is a preset, a gymnasium id, `file.py:factory`, a function that makes the env, an env object, an
     episode store or a TOML file. An env object is a rig: it is never copied or closed.
 
+    It may also be a run folder, which is resumed. With another `out`, a copy goes on there, or if the settings do not
+    allow that, a new run begins with its episodes. `env` gives such a run its function or object again.
+
     Settings are given as on the command line (`"dream.temperature=1.1"`) or as keywords (`seed=1`,
     `budget={"real_steps": 5000}`). `out` defaults to `runs/NAME`, or `runs/NAME-seedN` for a seed other than 0.
     """
-    began = time.monotonic()
-    with named(source) as text:
+    began, env = time.monotonic(), "" if isinstance(settings.get("env", {}), Mapping) else settings.pop("env")
+    with named(source) as text, named(env) as env_id:
+        settings |= {"env": {"id": env_id}} if env_id else {}
         name, table = read_settings(text, overrides, settings)
         seed = RunConfig.parse(table).seed
 
         from dreamray.tools.preflight import UNSEEDED, first_checks, require_disk
+        from dreamray.training import branching
         from dreamray.training.display import Display
         from dreamray.training.loop import open_run
 
-        checked, display = first_checks(table, typed_keys(text, overrides, settings)), Display(quiet)
-        folder = lasting(Path(out if out is not None else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"))
+        typed, earlier = typed_keys(text, overrides, settings), branching.run_folder(text)
+        checked, display = first_checks(table, typed), Display(quiet)
+        usual = earlier.path if earlier else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"
+        folder = lasting(Path(usual if out is None else out))
         if out is None and text == NAMELESS:  # nothing says that an earlier lambda made the same env
             folder = next(path for n in itertools.count(1) if not (path := Path(f"{folder}-{n}")).exists())
+        if earlier and earlier.path.resolve() != folder.resolve():
+            if branching.can_go_on(earlier, checked.config, checked.spec):
+                branching.copy_run(earlier, folder)
+            elif not (checked.config.is_offline or "collect.store" in typed):
+                paid_for = {"store": str(earlier.episodes.resolve()), "steps": typed.get("collect.steps", 0)}
+                checked = first_checks(merge(table, {"collect": paid_for}), typed)
         if not os.path.exists(folder / "episodes"):  # noqa: PTH110
             require_disk(checked.config, checked.spec, folder)
         if not checked.config.env.keys and (unused := checked.spec.parts.keys() - checked.spec.shapes.keys()):

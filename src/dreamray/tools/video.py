@@ -43,17 +43,17 @@ def frames_a_second(env: gym.Env) -> float:
 def _frames(agent: DeployedAgent, env: gym.Env, seed: int, step_limit: int) -> Iterator[np.ndarray]:
     obs, _ = env.reset(seed=seed)
     for _ in range(step_limit):
-        yield _render(env)
+        yield render(env)
         obs, _, terminated, truncated, _ = env.step(agent.act(obs))
         if terminated or truncated:
             break
     # Some envs have nothing to draw once the episode is over. ViZDoom then draws black.
     if not is_doom(env):
         with contextlib.suppress(InputError):
-            yield _render(env)
+            yield render(env)
 
 
-def _render(env: gym.Env) -> np.ndarray:
+def render(env: gym.Env) -> np.ndarray:
     need = "a video needs an env whose render() returns an RGB array"
     try:
         frame: object = env.render()

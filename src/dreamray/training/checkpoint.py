@@ -48,6 +48,7 @@ class RunState:
             self.agent = first_agent(progress)
             folder.write_checkpoint(progress, self.agent.tensors())
         folder.write_config(progress.config)
+        folder.delete_report()
         self.store = EpisodeStore(folder.episodes, progress.spec, keep_shards=progress.shards)
         self.logger = Logger(folder, progress.metrics_bytes)
         self.step_log = StepLog(folder.step_log(progress.step_logs))

@@ -46,6 +46,8 @@ class Collector:
     bounds: Bounds = WHOLE
     stickiness: float = 0.0
     untried: Tensor | None = None
+    # This is told the steps so far, and the mean return of episodes that were played side by side.
+    on_episodes: Callable[[int, float], None] = lambda steps, mean_return: None
 
     def __post_init__(self) -> None:
         if self.count_steps and self.allowance is not None:
@@ -117,6 +119,8 @@ class Collector:
         self.real_steps += played.steps
         self._returns += [math.nan if o.ending == "cut" else o.total_reward for o in played.outcomes]
         self._successes += [o.success for o in played.outcomes if o.ending != "cut" and o.success is not None]
+        if whole := [outcome.total_reward for outcome in played.outcomes if outcome.ending != "cut"]:
+            self.on_episodes(self.real_steps, sum(whole) / len(whole))
         return played.episodes
 
     def _wave_size(self) -> int:

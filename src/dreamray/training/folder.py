@@ -13,6 +13,8 @@ from dreamray.core.spaces import EnvSpec
 from dreamray.core.tensor_file import TensorFormat
 from dreamray.training.records import STAGES, Progress, Result
 
+PAGE_FILE = "report.html"
+
 
 def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """From format 1. The weights and episodes stay; optimisers, and any stage under way, begin anew."""
@@ -43,6 +45,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.episodes = path / "episodes"
+        self.page, self.figures = path / PAGE_FILE, path / "report.json"
 
     def step_log(self, number: int) -> Path:
         return self.path / f"steps-{number}.log"
@@ -89,6 +92,10 @@ class RunFolder:
 
     def write_checkpoint(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
         _CHECKPOINT.write(self.checkpoint, progress, tensors)
+
+    def delete_report(self) -> None:
+        for file in (self.page, self.figures):
+            file.unlink(missing_ok=True)
 
     def write_config(self, config: RunConfig) -> None:
         write_atomically(self.config, config.to_toml().encode())

@@ -1,11 +1,14 @@
 """Metrics, to `metrics.jsonl` and to TensorBoard."""
 
+import io
 import json
 import time
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
@@ -13,7 +16,11 @@ from dreamray.core.job import Metrics
 from dreamray.training.folder import RunFolder
 
 _VERSION = 1
-_CHARTS = {"returns": {"dream against real": ["Multiline", ["round/dream_return", "round/real_return"]]}}
+_FRAME_MILLISECONDS = 120
+_CHARTS = {
+    "returns": {"dream against real": ["Multiline", ["round/dream_return", "round/real_return"]]},
+    "model": {"error by horizon": ["Multiline", ["model/error_.*"]]},
+}
 
 
 class Logger:
@@ -39,6 +46,14 @@ class Logger:
     def pictures(self, title: str, round_number: int, pictures: dict[str, np.ndarray]) -> None:
         for key, picture in pictures.items():
             self._event(step=round_number, summary=summary.image(f"{title}/{key}", picture, dataformats="HWC"))
+
+    def videos(self, title: str, round_number: int, videos: dict[str, np.ndarray]) -> None:
+        """TensorBoard's video is an image that is a GIF."""
+        for key, frames in videos.items():
+            (first, *later), gif = map(Image.fromarray, frames), io.BytesIO()
+            first.save(gif, "gif", save_all=True, append_images=later, duration=_FRAME_MILLISECONDS, loop=0)
+            image = Summary.Image(height=first.height, width=first.width, encoded_image_string=gif.getvalue())
+            self._event(step=round_number, summary=Summary(value=[Summary.Value(tag=f"{title}/{key}", image=image)]))
 
     def close(self) -> None:
         try:

@@ -209,7 +209,7 @@ class CoTraining:
         )
         if plant := self._models.plant():
             progress.estimate, progress.goal_mark = plant.judge(seed), goal_mark(config)
-        self._models.draw_pictures()
+        self._models.chart()
         dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
         dreamed = estimated_returns(progress, self._agent, [training_seed(seed, "dream", n) for n in range(dreams)])
         dream_return, temperature = float(dreamed.mean()), self._agent.temperature
@@ -250,12 +250,16 @@ class CoTraining:
             return None
         workers, seed_of = self._pools.collectors, partial(training_seed, seed)
         workers.broadcast(Payload(self._agent))
-        play = Collector(workers, self._config.env, seed_of, total, allowance=allowance, store=self._store, **options)
+        options |= {"allowance": allowance, "store": self._store, "on_episodes": self._log_episodes}
+        play = Collector(workers, self._config.env, seed_of, total, **options)
         self._state.complete(play)
         self.progress.real_steps += play.real_steps
         env = self._config.env  # Logs may hold longer episodes than it plays.
         self.progress.longest_episode = min(env.action_repeat * self._store.longest, env.step_limit)
         return play.score()
+
+    def _log_episodes(self, steps: int, mean_return: float) -> None:
+        self._state.logger.scalars("episode", self._round, self.progress.real_steps + steps, {"return": mean_return})
 
     def _best(self) -> RoundRecord:
         return self.progress.rounds[self.progress.best_round - 1]

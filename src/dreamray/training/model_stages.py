@@ -1,10 +1,7 @@
 """A cycle's fits of the encoder and of the dynamics model, and their pictures."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle
@@ -16,13 +13,13 @@ from dreamray.data.replay import Replay
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.models.encoders.supervision import Supervision
-from dreamray.training import latent_pictures, pictures
 from dreamray.training.budget import Budget
 from dreamray.training.checkpoint import RunState, first_agent
 from dreamray.training.codes import Encoding
 from dreamray.training.excerpts import Excerpts
 from dreamray.training.fit import Fit, ModelTrainer
 from dreamray.training.hidden_state import STACKED_FRAMES, needs_frames
+from dreamray.training.model_charts import chart_model
 from dreamray.training.model_fits import (
     calibrate_codec,
     codec_fit,
@@ -166,16 +163,8 @@ class ModelStages:
         self._replay = self._excerpts().draw(self._state.agent.dynamics, self._seen().episodes, steps, seed)
         self._has_excerpts = True
 
-    def draw_pictures(self) -> None:
-        agent = self._state.agent
-        drawings: dict[str, Callable[[Agent, EpisodeStore], dict[str, np.ndarray]]] = {
-            "reconstruction": pictures.reconstructions,
-            "real_and_dreamed": pictures.real_and_dreamed,
-            "latent_position": latent_pictures.labels_and_codes,
-            "planned_path": latent_pictures.planned_paths,
-        }
-        for title, draw in drawings.items():
-            self._state.logger.pictures(title, self._progress.round, draw(agent, self._seen()))
+    def chart(self) -> None:
+        chart_model(self._state, self._seen())
 
     def _seen(self) -> EpisodeStore:
         return stacked(

@@ -22,15 +22,21 @@ _REAL_COLOUR, _DREAM_COLOUR = (40, 40, 40), (235, 110, 20)
 @torch.inference_mode()
 def reconstructions(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
     """For each image: frames above, and what the encoder makes of them below."""
-    frames = Sampler(_held_out(store)).frames(_COLUMNS, np.random.default_rng(0))
+    frames = Sampler(held_out(store)).frames(_COLUMNS, np.random.default_rng(0))
     decoded = agent.codec.decode(agent.codec.encode(frames).mean)
     real = agent.codec.newest(frames)
     return {key: film(real[key].numpy(), decoded[key].numpy()) for key in store.spec.image_keys}
 
 
 def real_and_dreamed(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
-    pairs = follow_and_dream(agent, _held_out(store))
+    pairs = follow_and_dream(agent, held_out(store))
     return {key: (film if key in store.spec.image_keys else _traces)(*pair) for key, pair in pairs.items()}
+
+
+def dream_videos(agent: Agent, store: EpisodeStore) -> dict[str, np.ndarray]:
+    """For each image, `[T, H, W, 3]`: a real episode on the left, and its dream on the right."""
+    pairs = follow_and_dream(agent, held_out(store)) if store.spec.image_keys else {}
+    return {key: np.concatenate(as_rgb(np.stack(pairs[key])), axis=2) for key in store.spec.image_keys}
 
 
 @torch.inference_mode()
@@ -54,7 +60,7 @@ def follow_and_dream(agent: Agent, episodes: Sequence[Episode]) -> dict[str, tup
     return {key: (real[key].numpy(), decoded[key].numpy()) for key in real}
 
 
-def _held_out(store: EpisodeStore) -> list[Episode]:
+def held_out(store: EpisodeStore) -> list[Episode]:
     return [store.episodes[number] for number in split_numbers(store.episodes)[1]] or store.episodes
 
 

@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from dreamray.agents.agent import Agent
 from dreamray.core.episode import Episode
 from dreamray.data.replay import Replay
-from dreamray.data.sampler import split_numbers
+from dreamray.data.sampler import some_episodes, split_numbers
 from dreamray.data.stacking import stacked
 from dreamray.data.store import EpisodeStore
 from dreamray.training.codes import replay_of
 
 _MOST_STEPS = 12_000
 _MOST_FRAME_BYTES = 150e6
-_MOST_EPISODE_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,18 +42,9 @@ class Evidence:
         most = min(_MOST_STEPS, int(_MOST_FRAME_BYTES / store.spec.step_bytes))
 
         def sample(*parts: Sequence[Episode], steps: int = most // 2) -> Sample:
-            frames = stacked(store.view([_some(part, steps) for part in parts]), agent.codec.frames)
+            frames = stacked(store.view([some_episodes(part, steps) for part in parts]), agent.codec.frames)
             return Sample(frames, replay_of(agent, frames.episodes))
 
         fitted, later = sample(training, steps=most), store.episodes[known:]
         held_out = sample(aside, later) if aside or later else fitted
         return cls(fitted, held_out, sample(aside) if aside else None, sum(map(len, training)), len(training))
-
-
-def _some(episodes: Sequence[Episode], steps: int) -> list[Episode]:
-    chosen = []
-    for number in np.random.default_rng(0).permutation(len(episodes)).tolist():
-        chosen.append(episodes[number].part(0, min(len(episodes[number]), _MOST_EPISODE_STEPS)))
-        if (steps := steps - len(chosen[-1])) <= 0:
-            break
-    return chosen

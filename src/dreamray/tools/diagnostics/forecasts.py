@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
-from dreamray.agents.starts import some_states
+from dreamray.agents.columns import flat
+from dreamray.agents.forecasts import DRAWS, Windows
+from dreamray.agents.starts import affordable, replayed_states
 from dreamray.core.episode import Batch
-from dreamray.core.protocols import State, select_rows
+from dreamray.core.protocols import State
 from dreamray.data.replay import Replay
 
-_WINDOWS, _HORIZON = 384, 16
-_STEPS, _DRAWS = 2048, 19
-_ACTION_HORIZON = 4
-_LEAST_WINDOWS = 8
+_HORIZON, _ACTION_HORIZON = 32, 4
+_MOST_STEPS, _COMPARED_STEPS, _RANKED_STEPS = 12_000, 2048, 108
 _BINS = 8
 
 
@@ -30,8 +29,10 @@ class Binned:
 @dataclass(frozen=True)
 class Forecasts:
     errors: list[float]
-    """Squared error of z, 1, 2, ... steps ahead, as a share of that of answering that nothing changes."""
+    """Squared error of the latent, 1, 2, ... steps ahead, as a share of that of answering that nothing changes."""
     errors_with_other_actions: list[float]
+    column_errors: dict[str, list[float]]
+    """The same for each number of an observation that is plain numbers."""
     coverage: Binned | None
     """Central intervals of a dreamed step: the share that should fall inside, and that does."""
     reward_explained: float | None
@@ -43,15 +44,16 @@ class Forecasts:
 
 
 def examine_forecasts(agent: Agent, codes: Replay) -> Forecasts:
-    true, other = _errors(agent, codes, _HORIZON)
-    states, batch = _windows(agent, codes, _STEPS, 1)
+    windows = Windows.draw(agent, codes, _HORIZON)
+    states, batch = _distinct_steps(agent, codes, _MOST_STEPS)
     rewards, ended = batch.reward[:, 0], batch.terminated[:, 0].float()
     _, reward, p_end = agent.dynamics.likeliest_step(states, batch.action[:, 0])
     varies = rewards.max() > rewards.min()
     return Forecasts(
-        errors=true.tolist(),
-        errors_with_other_actions=other.tolist(),
-        coverage=_coverage(agent, states, batch),
+        errors=windows.errors().tolist(),
+        errors_with_other_actions=windows.errors(windows.other_actions).tolist(),
+        column_errors=_column_errors(windows),
+        coverage=_coverage(windows),
         reward_explained=float(1 - (reward - rewards).square().mean() / rewards.var(correction=0)) if varies else None,
         reward=_binned(reward, rewards),
         endings=int(ended.sum()),
@@ -62,12 +64,13 @@ def examine_forecasts(agent: Agent, codes: Replay) -> Forecasts:
 
 
 def action_gain(agent: Agent, codes: Replay) -> float:
-    """The share of the error with other actions that the true ones remove: in z soon after, or in the reward."""
-    states, batch = _windows(agent, codes, _STEPS // 2, 1)
-    rewards, errors = batch.reward[:, 0], [_errors(agent, codes, _ACTION_HORIZON)]
+    """The share of the error with other actions that the true ones remove: soon after, or in the reward."""
+    windows = Windows.draw(agent, codes, _ACTION_HORIZON)
+    rewards, both = windows.batch.reward[:, 0], (windows.batch.action, windows.other_actions)
+    errors = [[windows.errors(actions) for actions in both]]
     if rewards.max() > rewards.min():
         errors.append(
-            [(agent.dynamics.likeliest_step(states, a[:, 0]).reward - rewards).square() for a in _both_actions(batch)]
+            [(agent.dynamics.likeliest_step(windows.states, a[:, 0]).reward - rewards).square() for a in both]
         )
     return max(float(1 - true.sum() / other.sum()) if other.sum() > 0 else 0.0 for true, other in errors)
 
@@ -76,69 +79,45 @@ def reward_gain(before: Agent, after: Agent, codes: Replay) -> float:
     """The share of the reward's variance, or of the first model's error if that is larger, that the second removes."""
     errors = []
     for agent in (before, after):
-        states, batch = _windows(agent, codes, _STEPS // 2, 1)
-        errors.append(
-            (agent.dynamics.likeliest_step(states, batch.action[:, 0]).reward - batch.reward[:, 0]).square().mean()
-        )
-    variance = batch.reward.var(correction=0)
-    return (
-        float((errors[0] - errors[1]) / errors[0].maximum(variance)) if batch.reward.max() > batch.reward.min() else 0.0
-    )
+        states, batch = _distinct_steps(agent, codes, _COMPARED_STEPS)
+        reward = agent.dynamics.likeliest_step(states, batch.action[:, 0]).reward
+        errors.append((reward - batch.reward[:, 0]).square().mean())
+    if batch.reward.max() == batch.reward.min():
+        return 0.0
+    return float((errors[0] - errors[1]) / errors[0].maximum(batch.reward.var(correction=0)))
 
 
 def step_error(agent: Agent, codes: Replay) -> float:
-    """Of z one step ahead, as a share of that of answering that nothing changes."""
-    states, batch = _windows(agent, codes, _STEPS // 2, 1)
-    still = _squared(batch.obs["mean"][:, :1], batch).clamp(min=1e-12)
-    return float(_squared(_run_free(agent, states, batch.action), batch) / still)
+    return float(Windows.draw(agent, codes, 1).errors())
 
 
-def _windows(agent: Agent, codes: Replay, rows: int, steps: int) -> tuple[State, Batch]:
-    states, positions = some_states(agent, codes, rows, np.random.default_rng(0))
-    return states, codes.windows(positions, steps)
+def _distinct_steps(agent: Agent, codes: Replay, most: int) -> tuple[State, Batch]:
+    positions = codes.evenly(affordable(agent, most))
+    return replayed_states(agent.dynamics, codes, positions), codes.windows(positions, 1)
 
 
-def _errors(agent: Agent, codes: Replay, horizon: int) -> list[Tensor]:
-    """With the true actions and with others, as far ahead as enough episodes go."""
-    states, batch = _windows(agent, codes, _WINDOWS, horizon)
-    still = _squared(batch.obs["mean"][:, :1], batch).clamp(min=1e-12)
-    known = max(1, int((batch.has_next.sum(0) >= _LEAST_WINDOWS).sum()))
-    return [(_squared(_run_free(agent, states, a), batch) / still)[:known] for a in _both_actions(batch)]
+def _column_errors(windows: Windows) -> dict[str, list[float]]:
+    codec, spec = windows.agent.codec, windows.agent.config.spec
+    if not spec.is_table:
+        return {}
+    forecast, real = (
+        flat(codec.decode(codes.flatten(0, 1))).unflatten(0, codes.shape[:2])
+        for codes in (windows.forecast, windows.real)
+    )
+    missed, changed = windows.squares(forecast, real)
+    columns = zip(spec.obs_names, (missed / changed).T.tolist(), (changed > 0).all(0).tolist(), strict=True)
+    return {name: errors for name, errors, moves in columns if moves}
 
 
-def _both_actions(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The others are first actions of other windows, since later ones may be padding."""
-    steps = range(batch.action.shape[1])
-    return batch.action, torch.stack([batch.action[:, 0].roll(step + 1, 0) for step in steps], dim=1)
-
-
-def _run_free(agent: Agent, state: State, actions: Tensor) -> Tensor:
-    codes = []
-    for action in actions.unbind(1):
-        state = agent.dynamics.expect(state, action)
-        codes.append(agent.dynamics.code(state))
-    return torch.stack(codes, dim=1)
-
-
-def _squared(forecast: Tensor, batch: Batch) -> Tensor:
-    """`[T]`, summed over the windows that go on that long."""
-    goes_on = batch.has_next & ~batch.terminated
-    counted = goes_on if goes_on.any() else batch.has_next
-    return ((forecast - batch.obs["mean"][:, 1:]).square().sum(2) * counted).sum(0)
-
-
-def _coverage(agent: Agent, states: State, batch: Batch) -> Binned | None:
+def _coverage(windows: Windows) -> Binned | None:
     """The real next code should rank among dreamed ones as any of them does."""
-    rows = batch.has_next[:, 0].nonzero()[: len(batch.has_next) // _DRAWS + 1, 0]
-    if not (len(rows) and agent.codec.layout.continuous):
+    rows, layout = windows.batch.has_next[:, 0].nonzero()[:_RANKED_STEPS, 0], windows.agent.codec.layout
+    if not (len(rows) and layout.continuous):
         return None
-    each, dream = rows.repeat_interleave(_DRAWS), agent.dream(temperature=1.0)
-    state = select_rows(states, each) | {"rng_key": torch.arange(len(each)), "age": torch.zeros_like(each)}
-    drawn = agent.dynamics.code(dream.step(state, batch.action[each, 0]).state).unflatten(0, (len(rows), _DRAWS))
-    ranks = agent.codec.layout.split((drawn < batch.obs["mean"][rows, 1:]).sum(1))[1]
-    cuts = range(_DRAWS // 2, 0, -1)
-    inside = [float(((ranks >= cut) & (ranks <= _DRAWS - cut)).float().mean()) for cut in cuts]
-    return Binned([1 - 2 * cut / (_DRAWS + 1) for cut in cuts], inside)
+    ranks = layout.split((windows.dreamed(rows) < windows.real[rows, 1:2]).sum(1))[1]
+    cuts = range(DRAWS // 2, 0, -1)
+    inside = [float(((ranks >= cut) & (ranks <= DRAWS - cut)).float().mean()) for cut in cuts]
+    return Binned([1 - 2 * cut / (DRAWS + 1) for cut in cuts], inside)
 
 
 def _binned(predicted: Tensor, actual: Tensor) -> Binned:
@@ -150,4 +129,6 @@ def _binned(predicted: Tensor, actual: Tensor) -> Binned:
 def _auc(at_endings: Tensor, elsewhere: Tensor) -> float | None:
     if not (len(at_endings) and len(elsewhere)):
         return None
-    return float((at_endings.unsqueeze(1) - elsewhere).sign().mean() / 2 + 0.5)
+    ranked = elsewhere.sort().values
+    below = torch.searchsorted(ranked, at_endings) + torch.searchsorted(ranked, at_endings, right=True)
+    return float(below.double().mean() / 2 / len(elsewhere))

@@ -9,10 +9,11 @@ from dreamray.agents.workers import Payload, Pools
 from dreamray.core.job import finish
 from dreamray.core.seeds import seeded
 from dreamray.data.replay import Replay
+from dreamray.data.store import EpisodeStore
 from dreamray.models.base import DynamicsModel
-from dreamray.training.model_fits import dynamics_fit, dynamics_trainer
+from dreamray.training.model_fits import codec_fit, codec_trainer, dynamics_fit, dynamics_trainer
 
-_MORE_UPDATES = 100
+_MORE_UPDATES, _FRAMES_AT_ONCE = 100, 16
 # Weights times steps in an update, which bounds its time.
 _MOST_WORK = 1e8
 # PPO is the yardstick, since it needs nothing of a model but its dream.
@@ -28,6 +29,16 @@ def fitted_further(agent: Agent, replay: Replay, pools: Pools) -> Agent:
     )
     trainer = dynamics_trainer(trial, pools)
     trainer.plan(dynamics_fit(trial, replay, Cycle(Payload(trial), replay, 0, is_first=False), trainer.table))
+    finish(trainer)
+    return trial
+
+
+def with_longer_encoder(agent: Agent, frames: EpisodeStore, pools: Pools) -> Agent:
+    """Only its encoder may be used, since its dynamics model no longer fits that."""
+    codec = agent.config.codec.model_copy(update={"later_updates": _MORE_UPDATES, "batch": _FRAMES_AT_ONCE})
+    trial = Agent.restore(agent.config.model_copy(update={"codec": codec}), agent.tensors())
+    trainer = codec_trainer(trial, pools)
+    trainer.plan(codec_fit(trial, frames, Cycle(Payload(trial), Replay(), 0, is_first=False)))
     finish(trainer)
     return trial
 

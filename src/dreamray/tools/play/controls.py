@@ -7,53 +7,63 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dreamray.core.layout import Layout
+from dreamray.agents.columns import ActionColumns
+from dreamray.core.layout import Layout, pedals
 from dreamray.core.spaces import EnvSpec, leaves
+from dreamray.envs.config import EnvConfig
+from dreamray.tools.play.known import DOWN, LEFT, RIGHT, UP, known
 
 _MOST_SLIDERS, _MOST_GROUPS, _MOST_BUTTONS = 12, 8, 24
-_LEFT, _RIGHT, _UP, _DOWN = "ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"
 # The keys that push each number down and up.
-_PAIRS = ((_LEFT, _RIGHT), (_DOWN, _UP), ("KeyA", "KeyD"), ("KeyS", "KeyW"))
-# For envs whose actions have a well-known meaning, by how their id begins: the key of each choice, or "" for none.
-_KNOWN_CHOICES = {
-    "VizdoomTakeCover": ("", _RIGHT, _LEFT),
-    "LunarLander": ("", _LEFT, _UP, _RIGHT),
-    "FrozenLake": (_LEFT, _DOWN, _RIGHT, _UP),
-}
-_CHOICES = {2: (_LEFT, _RIGHT), 3: (_LEFT, "", _RIGHT)}
-# Likewise for numbers. A pedal has no key that pushes it down, and rests there.
-_KNOWN_PAIRS = {
-    "CarRacing": ((_LEFT, _RIGHT), ("", _UP), ("", _DOWN)),
-    "dreamray/Plane": ((_UP, _DOWN), (_LEFT, _RIGHT)),
-}
+_PAIRS = ((LEFT, RIGHT), (DOWN, UP), ("KeyA", "KeyD"), ("KeyS", "KeyW"))
+_KEYS_OF_CHOICES = {2: (LEFT, RIGHT), 3: (LEFT, "", RIGHT)}
 
 
 @dataclass(frozen=True)
 class _Group:
     name: str
-    start: int
-    keys: tuple[str, ...]  # one a choice
+    labels: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Slider:
+    """It goes from -1 to 1, which stand for `low` and `high`."""
+
+    name: str
+    keys: tuple[str, ...]
+    rest: float
+    low: float
+    high: float
 
 
 class Controls:
     """A choice with no key is played when no other is held. If all have keys, the last one pressed stays."""
 
-    def __init__(self, spec: EnvSpec, env_id: str) -> None:
-        self._layout = Layout.of(spec.action)
-        groups, self._numbers = list[tuple[str, int, int]](), list[str]()
-        all_names = iter(spec.action_names)
+    def __init__(self, spec: EnvSpec, env: EnvConfig) -> None:
+        self._layout, self._columns = Layout.of(spec.action), ActionColumns(spec)
+        meanings, names = known(env.id), iter(spec.action_names)
+        self._groups: list[_Group] = []
         for leaf in leaves(spec.action).values():
-            names = [next(all_names) for _ in range(leaf.count)]
-            groups += zip(names, leaf.starts, leaf.choices, strict=False)
-            self._numbers += [] if leaf.choices else names
-        self._groups = [_Group(name, start, ("",) * size) for name, start, size in groups]
-        if groups:
-            name, start, size = groups[0]
-            digits = tuple(f"Digit{n + 1}" if n < 9 else "" for n in range(size))
-            self._groups[0] = _Group(name, start, _known(_KNOWN_CHOICES, env_id, size) or _CHOICES.get(size, digits))
-        known = _known(_KNOWN_PAIRS, env_id, len(self._numbers))
-        self._pairs = (known or _PAIRS[2 * bool(groups) :])[: len(self._numbers)]
-        self._chosen = [0] * len(groups)
+            own = [next(names) for _ in range(leaf.count)]
+            for name, start, size in zip(own, leaf.starts, leaf.choices, strict=False):
+                digits = tuple(f"Digit{n + 1}" if n < 9 else "" for n in range(size))
+                keys = ("",) * size if self._groups else _KEYS_OF_CHOICES.get(size, digits)
+                labels = tuple(str(start + place) for place in range(size))
+                if not self._groups and len(meanings.choices) == size:
+                    labels, keys = zip(*meanings.choices, strict=True)
+                self._groups.append(_Group(name, labels, keys))
+        pairs, are_pedals = iter(_PAIRS[2 * bool(self._groups) :]), pedals(spec.action, env.pedals).tolist()
+        self._sliders: list[_Slider] = []
+        for place, (name, (_, low, high)) in enumerate(self._columns.scaled.items()):
+            keys = next(pairs, ("", ""))
+            if len(meanings.numbers) == len(are_pedals):
+                name, keys = meanings.numbers[place][0], meanings.numbers[place][1:]
+            is_pedal = are_pedals[place] or (keys[1] and not keys[0])
+            self._sliders.append(_Slider(name, keys, -1.0 if is_pedal else 0.0, float(low), float(high)))
+        self._chosen = [0] * len(self._groups)
+        renamed = dict(zip(self._columns.scaled, (slider.name for slider in self._sliders), strict=True))
+        self.names = [renamed.get(name, name) for name in spec.action_names]
 
     def describe(self) -> dict[str, Any]:
         """For the page to draw. Holding a button sends its `code`, as holding its `key` sends that."""
@@ -61,44 +71,31 @@ class Controls:
             {
                 "name": group.name,
                 "buttons": [
-                    {"code": f"{number}:{place}", "key": key, "value": group.start + place}
+                    {"code": f"{number}:{place}", "key": key, "label": group.labels[place]}
                     for place, key in enumerate(group.keys[:_MOST_BUTTONS])
                 ],
             }
             for number, group in enumerate(self._groups[:_MOST_GROUPS])
         ]
-        pairs = dict(enumerate(self._pairs))
-        sliders = [{"name": name, "keys": pairs.get(n, ())} for n, name in enumerate(self._numbers[:_MOST_SLIDERS])]
-        return {"groups": groups, "sliders": sliders}
+        return {"groups": groups, "sliders": list(map(vars, self._sliders[:_MOST_SLIDERS]))}
 
     def action(self, held: Collection[str], sliders: Mapping[int, float]) -> Tensor:
+        one_hot: list[bool] = []
         for number, group in enumerate(self._groups):
-            pressed = [
-                place for place, key in enumerate(group.keys) if (key and key in held) or f"{number}:{place}" in held
-            ]
+            pressed = [n for n, key in enumerate(group.keys) if (key and key in held) or f"{number}:{n}" in held]
             rests = group.keys.count("") == 1 and len(group.keys) < 10
             self._chosen[number] = pressed[0] if pressed else group.keys.index("") if rests else self._chosen[number]
-        numbers = [sliders.get(place, 0.0) for place in range(len(self._numbers))]
-        for place, (down, up) in enumerate(self._pairs):
-            push = (up in held) - (bool(down) and down in held)
-            numbers[place] = push or sliders.get(place, 0.0 if down else -1.0)
-        one_hot = [
-            p == chosen
-            for group, chosen in zip(self._groups, self._chosen, strict=True)
-            for p in range(len(group.keys))
-        ]
+            one_hot += [place == self._chosen[number] for place in range(len(group.keys))]
+        pushes = ([bool(key) and key in held for key in slider.keys] for slider in self._sliders)
+        numbers = [up - down or sliders.get(n, self._sliders[n].rest) for n, (down, up) in enumerate(pushes)]
         return torch.tensor([[*one_hot, *numbers]], dtype=torch.float32)
 
     def show(self, action: Tensor) -> dict[str, list[Any]]:
-        """An action as the buttons and slider positions that stand for it."""
+        """An action as the buttons and slider positions that stand for it, and as the env's own numbers."""
         one_hot, numbers = self._layout.split(action[0])
-        chosen = [
-            f"{n}:{int(group.argmax())}"
-            for n, group in enumerate(one_hot.split(self._layout.choices or 1))
-            if len(group)
-        ]
-        return {"buttons": chosen[:_MOST_GROUPS], "sliders": numbers[:_MOST_SLIDERS].tolist()}
-
-
-def _known(table: Mapping[str, tuple[Any, ...]], env_id: str, size: int) -> tuple[Any, ...]:
-    return next((keys for start, keys in table.items() if env_id.startswith(start) and len(keys) == size), ())
+        groups = one_hot.split(self._layout.choices) if self._groups else ()
+        return {
+            "buttons": [f"{number}:{int(group.argmax())}" for number, group in enumerate(groups[:_MOST_GROUPS])],
+            "sliders": numbers[:_MOST_SLIDERS].tolist(),
+            "values": self._columns.to_raw(action[0]).tolist(),
+        }

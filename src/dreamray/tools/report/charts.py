@@ -16,22 +16,32 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 REAL, DREAM, OTHER, FAINT = "#1f2a44", "#e8700a", "#2a8c82", "#8d94a3"
 PALETTE = (REAL, DREAM, OTHER, "#7b55c7", "#c9384d", "#2f7fd6", "#94782a", "#5d9c2f")
+_TICKS, _GRID = "#5b6374", "#eceef2"
+# An image cannot see its page's colours, but it can see the system's theme.
+_IN_THE_DARK = {REAL: "#e8ebf3", _TICKS: "#a3acc2", _GRID: "#2f3a57"}
+_DARK_RULES = "".join(
+    f'[style*="{part}: {light}"]{{{part}:{dark}!important}}'
+    for light, dark in _IN_THE_DARK.items()
+    for part in ("fill", "stroke")
+)
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dreamray",
     "text.parse_math": False,
     "font.family": "sans-serif",
     "font.size": 9,
+    "text.color": REAL,
+    "axes.labelcolor": REAL,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": FAINT,
     "axes.axisbelow": True,
     "axes.grid": True,
-    "grid.color": "#eceef2",
+    "grid.color": _GRID,
     "legend.frameon": False,
     "lines.markersize": 4,
-    "xtick.color": "#5b6374",
-    "ytick.color": "#5b6374",
+    "xtick.color": _TICKS,
+    "ytick.color": _TICKS,
 }
 _MOST_MARKERS = 24
 _LONGEST_NAME = 28
@@ -70,6 +80,18 @@ def lines(
     return done[0]
 
 
+def choices(real: Sequence[int], dreamed: Sequence[int]) -> str:
+    """A ring for each real choice, and a dot for each dreamed one."""
+    with _axes() as (axes, done):
+        axes.plot(real, "o", color=REAL, fillstyle="none", markersize=8, label="real")
+        axes.plot(dreamed, "o", color=DREAM, label="dreamed")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.set(xlabel="step", ylabel="choice", ymargin=0.25)
+        axes.legend(ncols=2, loc="upper right", borderaxespad=0)
+    return done[0]
+
+
 def bars(values: Mapping[str, float], x: str, errors: Sequence[float] | None = None) -> str:
     names = [name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}" for name in values]
     with _axes(left=0.42 if max(map(len, names)) > 12 else 0.22) as (axes, done):
@@ -91,7 +113,8 @@ def _axes(left: float = 0.16) -> Iterator[tuple[Axes, list[str]]]:
         figure, done, text = Figure(figsize=(4.2, 2.7)), list[str](), io.BytesIO()
         yield figure.add_axes((left, 0.17, 0.97 - left, 0.77)), done
         figure.savefig(text, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
-    done.append(_uri("image/svg+xml", text.getvalue()))
+    theme = f"<style>@media (prefers-color-scheme:dark){{{_DARK_RULES}}}</style></svg>"
+    done.append(_uri("image/svg+xml", text.getvalue().replace(b"</svg>", theme.encode())))
 
 
 def _uri(kind: str, content: bytes) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +16,17 @@ from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError
 from dreamray.core.score import Score
 from dreamray.core.seeds import training_seed
+from dreamray.core.spaces import EnvSpec
 from dreamray.data.store import EpisodeStore
 from dreamray.tools.diagnostics import trials
 from dreamray.tools.diagnostics.evidence import Evidence
 from dreamray.tools.diagnostics.forecasts import Forecasts, action_gain, examine_forecasts, reward_gain, step_error
 from dreamray.tools.diagnostics.probes import Probe, examine_memory
+from dreamray.tools.diagnostics.rewards import Rewards, examine_rewards
 from dreamray.tools.diagnostics.seeing import Seeing, examine_seeing
 from dreamray.tools.diagnostics.straying import share_outside
 from dreamray.training import pictures
-from dreamray.training.curiosity import rarity
+from dreamray.training.branching import run_folder
 from dreamray.training.folder import RunFolder
 from dreamray.training.pools import WorkerPools
 from dreamray.training.records import STAGES, Progress, RoundRecord
@@ -58,9 +61,9 @@ class Fitting:
     steps: int
     episodes: int
     stuck: float
-    has_reward_signal: bool
     has_held_out: bool
     fitted: float
+    fitted_after_more_updates: float
     set_aside: float | None
     held_out: float
     held_out_after_more_updates: float
@@ -77,8 +80,10 @@ class Figures:
     temperature: float
     real_steps: int
     returns: Returns
+    rewards: Rewards
     fitting: Fitting
     codec: Seeing | None
+    lost_after_more_updates: float | None
     dynamics: Forecasts
     outside_the_data: list[float]
     probes: list[Probe]
@@ -93,7 +98,7 @@ class Examined(NamedTuple):
     figures: Figures
     reconstructions: dict[str, tuple[Tensor, Tensor]]
     real_and_dreamed: dict[str, tuple[np.ndarray, np.ndarray]]
-    column_names: dict[str, str]
+    spec: EnvSpec
 
 
 class Examination:
@@ -127,8 +132,10 @@ class Examination:
             temperature=agent.temperature,
             real_steps=progress.real_steps,
             returns=self._returns(),
+            rewards=examine_rewards(agent, self._store),
             fitting=self._fitting(),
             codec=seeing,
+            lost_after_more_updates=self._lost_after_more_updates() if seeing else None,
             dynamics=examine_forecasts(agent, evidence.held_out.codes),
             outside_the_data=share_outside(agent, evidence.fitted.codes, len(self._seeds(agent))),
             probes=examine_memory(agent, evidence),
@@ -141,7 +148,7 @@ class Examination:
             figures,
             reconstructions,
             pictures.follow_and_dream(agent, evidence.held_out.frames.episodes),
-            agent.config.spec.renamed,
+            agent.config.spec,
         )
 
     def _returns(self) -> Returns:
@@ -154,7 +161,7 @@ class Examination:
         return Returns(
             real=real,
             dream=kept.dream_return if kept else same.return_mean,
-            random=progress.random_return,
+            random=_random_return(progress),
             target=target if target is not None and math.isfinite(target) else None,
             best_episode=max(float(episode.reward.sum()) for episode in whole),
             same_dream=same,
@@ -170,9 +177,9 @@ class Examination:
             steps=evidence.fitted_steps,
             episodes=evidence.fitted_episodes,
             stuck=stuck_share(self._store),
-            has_reward_signal=rarity(self._store.episodes, agent.controller.layout)[0] < 1,
             has_held_out=evidence.held_out is not evidence.fitted,
             fitted=step_error(agent, evidence.fitted.codes),
+            fitted_after_more_updates=step_error(further, evidence.fitted.codes),
             set_aside=step_error(agent, evidence.set_aside.codes) if evidence.set_aside else None,
             held_out=step_error(agent, evidence.held_out.codes),
             held_out_after_more_updates=step_error(further, evidence.held_out.codes),
@@ -180,12 +187,30 @@ class Examination:
             action_gain=action_gain(agent, (evidence.set_aside or evidence.held_out).codes),
         )
 
+    def _lost_after_more_updates(self) -> float | None:
+        """An encoder that is fitted with the dynamics model gives up some detail on purpose."""
+        if self.agent.config.dynamics.joint:
+            return None
+        seeing = examine_seeing(
+            trials.with_longer_encoder(self.agent, self.evidence.fitted.frames, self.pools), self.evidence
+        )[0]
+        return seeing.lost if seeing else None
+
     def _dream(self, agent: Agent, **changes: Any) -> Score:
         horizon = min(int(agent.episode_steps), _MOST_DREAM_STEPS)
         return Score.of(dream_returns(agent, self._seeds(agent), horizon=horizon, **changes))
 
     def _seeds(self, agent: Agent) -> list[int]:
         return [training_seed("report", n) for n in range(_PLANNED_DREAMS if agent.follows_goals else _DREAMS)]
+
+
+def _random_return(progress: Progress) -> float | None:
+    """A run that began with another's episodes may have had no random play of its own."""
+    store = progress.config.collect.store
+    if progress.random_return is None and store and (earlier := run_folder(str(Path(store).parent))):
+        before = earlier.read_checkpoint()[0]
+        return _random_return(before) if before.config.env == progress.config.env else None
+    return progress.random_return
 
 
 def _checks(folder: RunFolder, progress: Progress) -> list[dict[str, float]]:

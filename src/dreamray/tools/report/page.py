@@ -2,20 +2,24 @@
 
 import itertools
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from dreamray.envs.one_hot import OneHot
 from dreamray.tools.diagnostics.forecasts import Binned
 from dreamray.tools.report import charts
 from dreamray.tools.report.charts import DREAM, OTHER, REAL
 from dreamray.tools.report.figures import Examined, Figures
+from dreamray.tools.report.trust import MOST_ERROR
 from dreamray.tools.report.verdict import Verdict
+from dreamray.tools.report.wording import number
 from dreamray.training.pictures import film
 
-PAGE_FILE = "report.html"
 _MOST_KEYS, _MOST_TRACES = 4, 6
+_STAGE_NAMES = {"codec": "encoder", "dynamics": "dynamics model", "exploitation": "dream against real"}
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,14 @@ class Section:
 
 def render(template: str, **values: Any) -> bytes:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
-    environment.filters["number"] = _number
+    environment.filters["number"] = number
     return environment.get_template(template).render(values).encode(errors="replace")
 
 
 def run_page(examined: Examined, verdict: Verdict) -> bytes:
     figures = examined.figures
-    sections = [_seeing(examined), _forecasting(examined), _control(figures), _learning(figures)]
-    return render("run.html", figures=figures, verdict=verdict, sections=sections)
+    sections = [_learning(figures), _forecasting(examined), _seeing(examined), _control(figures)]
+    return render("run.html", figures=figures, verdict=verdict, sections=sections, stage_names=_STAGE_NAMES)
 
 
 def _seeing(examined: Examined) -> Section:
@@ -61,7 +65,7 @@ def _seeing(examined: Examined) -> Section:
             )
     spreads = {"": (range(1, seeing.dimensions + 1), seeing.spreads, OTHER)}
     caption = "A dimension that hardly varies is unused."
-    panels.append(Panel("Dimensions of z", caption, charts.lines(spreads, "dimension", "spread", {"_": 0})))
+    panels.append(Panel("Dimensions of the latent", caption, charts.lines(spreads, "dimension", "spread", {"_": 0})))
     facts = {
         "variation kept": _kept(seeing.lost),
         "small motion kept": "none seen" if seeing.motion_lost is None else _kept(seeing.motion_lost),
@@ -83,7 +87,7 @@ def _forecasting(examined: Examined) -> Section:
         "true actions": (steps, found.errors, DREAM),
         "other actions": (steps, found.errors_with_other_actions, OTHER),
     }
-    image = charts.lines(errors, "steps ahead", "relative error", {"nothing changes": 1, "_": 0})
+    image = charts.lines(errors, "steps ahead", "relative error", {"nothing changes": 1, "trusted below": MOST_ERROR})
     panels.append(Panel("Forecast error", "If the two lines meet, actions do not matter to the dynamics model.", image))
     calibrations = [
         ("Spread", "Below the line, dreams are surer than they should be.", found.coverage, "share inside"),
@@ -92,28 +96,12 @@ def _forecasting(examined: Examined) -> Section:
     ]
     for title, caption, binned, what in calibrations:
         if isinstance(binned, Binned):
-            series: dict[str, charts.Series] = {"M": (binned.predicted, binned.actual, DREAM)}
+            series: dict[str, charts.Series] = {"model": (binned.predicted, binned.actual, DREAM)}
             panels.append(Panel(title, caption, charts.lines(series, f"predicted {what}", "actual", diagonal=True)))
-    names = examined.column_names
-    caption, traces = "Under the same actions. The dream follows the first few steps, then runs free.", []
-    for key, (real, dreamed) in itertools.islice(examined.real_and_dreamed.items(), _MOST_KEYS):
-        if real.ndim == 4:
-            image = _film(real, dreamed)
-            panels.append(Panel(f"Real above, dreamed below: {key}", caption, image, is_film=True))
-        else:
-            traces += [
-                (names.get(f"{key}[{n}]", f"{key}[{n}]"), real[:, n], dreamed[:, n])
-                for n in np.argsort(-real.std(0))[:_MOST_TRACES]
-            ]
-    for name, real, dreamed in sorted(traces[:_MOST_TRACES], key=lambda trace: trace[0]):
-        series = {
-            "real": (range(len(real)), real.tolist(), REAL),
-            "dreamed": (range(len(real)), dreamed.tolist(), DREAM),
-        }
-        panels.append(Panel(f"Real and dreamed: {name}", caption, charts.lines(series, "step", "")))
+    panels += _real_and_dreamed(examined)
     facts = {
-        "step error, fitted": f"{fitting.fitted:.2g}",
-        **({"step error, held out": f"{fitting.held_out:.2g}"} if fitting.has_held_out else {}),
+        "error one step ahead, fitted": f"{fitting.fitted:.2g}",
+        **({"the same, held out": f"{fitting.held_out:.2g}"} if fitting.has_held_out else {}),
         "after more updates": f"{fitting.held_out_after_more_updates:.2g}",
         "error that actions remove": f"{max(0, fitting.action_gain):.0%}",
     }
@@ -125,6 +113,31 @@ def _forecasting(examined: Examined) -> Section:
         facts["endings told apart (AUC)"] = f"{found.ending_auc:.2f}"
     lead = f"Fitted on {fitting.steps:,} steps. An error of 1 is that of answering that nothing changes."
     return Section("dynamics", "The dynamics model: what it expects", lead, facts, panels)
+
+
+def _real_and_dreamed(examined: Examined) -> list[Panel]:
+    spec, films, traces = examined.spec, [], []
+    caption = "Under the same actions. The dream follows the first few steps, then runs free."
+    for key, (real, dreamed) in itertools.islice(examined.real_and_dreamed.items(), _MOST_KEYS):
+        if real.ndim == 4:
+            films.append(Panel(f"Real above, dreamed below: {key}", caption, _film(real, dreamed), is_film=True))
+            continue
+        part = spec.parts[key]
+        real, dreamed = (OneHot(part).to_raw(v).reshape(len(v), -1) if part.choices else v for v in (real, dreamed))
+        for place in sorted(np.argsort(-real.std(0))[:_MOST_TRACES]):
+            name = spec.renamed.get(f"{key}[{place}]", f"{key}[{place}]" if part.count > 1 else key)
+            traces.append(
+                (name, partial(_trace, real[:, place].tolist(), dreamed[:, place].tolist(), bool(part.choices)))
+            )
+    return films + [Panel(f"Real and dreamed: {name}", caption, draw()) for name, draw in traces[:_MOST_TRACES]]
+
+
+def _trace(real: list[Any], dreamed: list[Any], are_choices: bool) -> str:
+    if are_choices:
+        return charts.choices(real, dreamed)
+    return charts.lines(
+        {"real": (range(len(real)), real, REAL), "dreamed": (range(len(real)), dreamed, DREAM)}, "step", ""
+    )
 
 
 def _control(figures: Figures) -> Section:
@@ -157,11 +170,11 @@ def _control(figures: Figures) -> Section:
         means = {name: score.return_mean for name, score in figures.ablations.items()}
         where = "real env" if returns.real else "dream"
         image = charts.bars(means, f"return in the {where}", [score.error for score in figures.ablations.values()])
-        panels.append(Panel("Baselines", "An actor-critic for each view, all trained alike in the same dream.", image))
+        panels.append(Panel("Baselines", "A controller for each view, all trained alike in the same dream.", image))
     facts = {
         "temperature": f"{figures.temperature:g}",
-        "in the report's dream": _number(returns.same_dream.return_mean),
-        "a controller trained for seconds": _number(returns.new_controller_dream.return_mean),
+        "in the report's dream": number(returns.same_dream.return_mean),
+        "a controller trained for seconds": number(returns.new_controller_dream.return_mean),
     }
     return Section("controller", title, "A controller is only as good as its dream is true.", facts, panels)
 
@@ -175,8 +188,11 @@ def _learning(figures: Figures) -> Section:
     for name, xs in axes.items() if scored else ():
         image = charts.lines({"real": (xs, [mean for _, mean in scored], REAL)}, name, "return", _marks(figures))
         panels.append(Panel(f"Return against {name}", "Each round's selection episodes.", image))
-    panels.append(Panel("Time by stage", "", charts.bars(figures.seconds, "seconds")))
-    return Section("data", "What it cost", "Real steps are those that could have shaped the agent.", {}, panels)
+    seconds = {_STAGE_NAMES.get(stage, stage): value for stage, value in figures.seconds.items()}
+    panels.append(Panel("Time by stage", "", charts.bars(seconds, "seconds")))
+    return Section(
+        "data", "Learning, and what it cost", "Real steps are those that could have shaped the agent.", {}, panels
+    )
 
 
 def _film(real: np.ndarray, made: np.ndarray) -> str:
@@ -193,9 +209,3 @@ def _marks(figures: Figures) -> dict[str, float | None]:
 
 def _kept(lost: float) -> str:
     return f"{max(0, 1 - lost):.0%}"
-
-
-def _number(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

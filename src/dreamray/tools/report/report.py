@@ -22,13 +22,15 @@ from dreamray.tools.diagnostics.ablation import baselines
 from dreamray.tools.diagnostics.trials import with_new_controller
 from dreamray.tools.evaluation import score_agent
 from dreamray.tools.report.figures import Examination
-from dreamray.tools.report.page import PAGE_FILE, run_page
+from dreamray.tools.report.page import run_page
 from dreamray.tools.report.plant_page import plant_report
+from dreamray.tools.report.remedies import Remedies
+from dreamray.tools.report.signs import Stage
 from dreamray.tools.report.sweep_page import sweep_page
-from dreamray.tools.report.verdict import Stage, judge
+from dreamray.tools.report.verdict import judge
 from dreamray.tools.sweeps.table import Sweep
 from dreamray.training.display import Display
-from dreamray.training.folder import RunFolder
+from dreamray.training.folder import PAGE_FILE, RunFolder
 from dreamray.training.pools import WorkerPools
 
 _VERSION = 1
@@ -37,15 +39,16 @@ _MOST_ABLATION_EPISODES = 100
 
 @dataclass(frozen=True)
 class Report:
-    """A sweep's has no `weak_stage`."""
+    """A sweep's has no `weak_stage`. `command` is what to run next, if anything."""
 
     page: Path
     verdict: str
     weak_stage: Stage | None = None
+    command: str | None = None
 
 
 def report(run: str | os.PathLike[str], *, ablate: bool = False, quiet: bool = True) -> Report:
-    """Write `report.html` and `report.json` into a run folder, or `report.html` into a sweep's.
+    """Write `report.html` and `report.json` into a run folder, or `report.html` into a sweep's and its trials'.
 
     `ablate` also trains three controllers, and scores them in the real env.
     """
@@ -56,6 +59,9 @@ def report(run: str | os.PathLike[str], *, ablate: bool = False, quiet: bool = T
         if sweep := path.is_dir() and Sweep.read(storage := Storage.at(str(path.resolve())), str(path)):
             if ablate:
                 raise InputError(f"--ablate is for one run; give a folder in {path / 'trials'}")
+            for trial in (RunFolder(path / "trials" / name) for row in sweep.rows for name in row.trials):
+                if trial.agent.exists() and not trial.page.exists():
+                    _report_run(trial, False, Display(quiet))
             write_atomically(path / PAGE_FILE, sweep_page(sweep, storage))
             return Report(path / PAGE_FILE, str(sweep))
     except OSError as error:
@@ -76,13 +82,10 @@ def _report_run(folder: RunFolder, ablate: bool, display: Display) -> Report:
             examined = examined._replace(
                 figures=dataclasses.replace(examined.figures, ablations=_ablate(examination, display))
             )
-    verdict = judge(examined.figures, examination.progress.config)
-    content = {"version": _VERSION, "weak_stage": verdict.weak_stage, "verdict": verdict, **vars(examined.figures)}
-    write_atomically(folder.path / "report.json", pydantic_core.to_json(content, indent=1, inf_nan_mode="null"))
-    write_atomically(folder.path / PAGE_FILE, run_page(examined, verdict))
-    mixed = ["The evidence is mixed."] * verdict.is_mixed
-    text = " ".join([verdict.agent, verdict.finding, *mixed, verdict.advice])
-    return Report(folder.path / PAGE_FILE, text, verdict.weak_stage)
+    figures = examined.figures
+    verdict = judge(figures, Remedies(progress.config, progress.spec, figures), folder.path)
+    written = Report(folder.page, str(verdict), verdict.weak_stage, verdict.command)
+    return _write(folder, written, run_page(examined, verdict), verdict=verdict, **vars(figures))
 
 
 def _report_plant(folder: RunFolder, estimate: Estimate, source: str) -> Report:
@@ -91,16 +94,15 @@ def _report_plant(folder: RunFolder, estimate: Estimate, source: str) -> Report:
         if beside is None:
             raise InputError(f"{folder.episodes} is missing; restore it, or train into a new folder")
         made = plant_report(agent, beside, estimate, source)
-    weak_stage: Stage = "data" if estimate.acts_as_logged else "none"
-    content = {
-        "version": _VERSION,
-        "weak_stage": weak_stage,
-        "estimate": estimate,
-        "forecast_errors": made.forecast_errors,
-    }
-    write_atomically(folder.path / "report.json", pydantic_core.to_json(content, indent=1, inf_nan_mode="null"))
-    write_atomically(folder.path / PAGE_FILE, made.page)
-    return Report(folder.path / PAGE_FILE, str(estimate), weak_stage)
+    written = Report(folder.page, str(estimate), "data" if estimate.acts_as_logged else "none")
+    return _write(folder, written, made.page, estimate=estimate, forecast_errors=made.forecast_errors)
+
+
+def _write(folder: RunFolder, written: Report, page: bytes, **figures: object) -> Report:
+    content = {"version": _VERSION, "weak_stage": written.weak_stage, "command": written.command, **figures}
+    write_atomically(folder.figures, pydantic_core.to_json(content, indent=1, inf_nan_mode="null"))
+    write_atomically(folder.page, page)
+    return written
 
 
 def _ablate(examination: Examination, display: Display) -> dict[str, Score]:

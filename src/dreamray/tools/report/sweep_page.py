@@ -1,11 +1,14 @@
 """The page that compares a sweep's trials."""
 
+import shlex
 from itertools import cycle
 
+from dreamray.config.sources import as_typed, as_words
 from dreamray.data.storage import Storage
 from dreamray.tools.report import charts
 from dreamray.tools.report.page import Panel, render
 from dreamray.tools.sweeps.table import Sweep, TrialRecord
+from dreamray.training.folder import PAGE_FILE
 
 _MOST_CHARTED = len(charts.PALETTE)
 
@@ -36,4 +39,6 @@ def sweep_page(sweep: Sweep, storage: Storage) -> bytes:
                 charts.lines(pairs, "dream return", "real return", diagonal=True),
             ),
         ]
-    return render("sweep.html", sweep=sweep, panels=panels)
+    reported = {name for row in sweep.rows for name in row.trials if storage.exists(f"trials/{name}/{PAGE_FILE}")}
+    best = shlex.join(as_words(sweep.best.values)) if sweep.best else ""
+    return render("sweep.html", sweep=sweep, panels=panels, reported=reported, best=best, as_typed=as_typed)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import shlex
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import tomli_w
 from dreamray.agents.agent import AGENT_FILE
 from dreamray.config.idle import refuse_idle_keys
 from dreamray.config.run import CHANGEABLE_KEYS, RunConfig, flatten
-from dreamray.config.sources import Table, nest
+from dreamray.config.sources import Table, as_words, nest
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.files import locked
 from dreamray.core.format_1 import upgrade_sections
@@ -22,13 +23,13 @@ from dreamray.data.storage import Storage
 from dreamray.platform import tuning
 from dreamray.platform.session import ray_session
 from dreamray.platform.trainable import RoundTrainable
-from dreamray.tools.report.page import PAGE_FILE
 from dreamray.tools.report.sweep_page import sweep_page
 from dreamray.tools.sweeps.plan import Plan, Range, with_values
 from dreamray.tools.sweeps.snapshots import stage_keys
 from dreamray.tools.sweeps.table import RESULTS_FILE, Row, Sweep, TrialRecord, status_of
 from dreamray.tools.sweeps.trial import RunTrials
 from dreamray.training.display import Display
+from dreamray.training.folder import PAGE_FILE
 
 _PLAN_FILE = "sweep.json"
 _PLAN_VERSION = 2
@@ -141,7 +142,7 @@ def _tune(
     def on_round(name: str, metrics: dict[str, Any]) -> None:
         number, record = metrics["training_iteration"], before[name]
         if not record or number > len(record.rounds):
-            tried = " ".join(f"{key}={value}" for key, value in metrics["config"][tuning.VALUES].items())
+            tried = shlex.join(as_words(metrics["config"][tuning.VALUES]))
             returns = f"real {metrics[tuning.METRIC]:.5g}, dream {metrics['dream_return']:.5g}"
             display.say(f"trial {name} round {number}: {returns}  ({tried})")
 

@@ -131,6 +131,10 @@ class RunTrial:
         ).write(self.storage, self.name)
         played = progress.rounds[min(number, len(progress.rounds)) - 1]
         is_last = number >= len(progress.rounds) and (is_stopped or result is not None)
+        if is_last and self.config.report and not self._scratch:
+            from dreamray.tools.report.report import report
+
+            report(self._folder.path)
         return {
             METRIC: played.selection.return_mean if played.selection else math.nan,
             "dream_return": played.dream_return,
