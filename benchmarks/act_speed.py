@@ -20,6 +20,7 @@ import dreamray
 from dreamray.config.resolve import resolve
 from dreamray.envs.functions import named
 from dreamray.training.checkpoint import first_agent
+from dreamray.training.records import Progress
 
 CALLS, TURNS = 500, 9
 
@@ -34,7 +35,8 @@ def main() -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with named(Camera) as name, tempfile.TemporaryDirectory() as folder:
-        first_agent(*resolve({"env": {"id": name}})).save(file := Path(folder, "agent.safetensors"))
+        config, spec = resolve({"env": {"id": name}})
+        first_agent(Progress(config=config, spec=spec)).save(file := Path(folder, "agent.safetensors"))
         agent = dreamray.load(file)
         graph = onnxruntime.InferenceSession(dreamray.export_onnx(file, Path(folder, "agent.onnx")), options)
     obs, peer = Camera.observation_space.sample(), PPO("CnnPolicy", Camera(), n_steps=64, device="cpu")

@@ -1,5 +1,9 @@
 import hypothesis
 import pytest
+
+import dreamray  # noqa: F401  It sets how torch's threads wait, so it comes before torch.
+
+# isort: split
 import torch
 
 from helpers import BEACON, toy, train_tiny

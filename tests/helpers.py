@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ from dreamray.envs.making import EnvMaker
 from dreamray.envs.pool import EnvPool
 
 TOYS = Path(__file__).with_name("toy_envs.py")
+NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
 
 SIZED = ("mdn_rnn", "world_machine", "e2c", "rssm", "rssm_machine")
 
@@ -204,6 +206,11 @@ def behaviour(path, steps=6):
     dream = dreamray.make_dream(path, temperature=0)
     dream.reset(seed=0)
     return [*np.ravel(actions).tolist(), *[dream.step(action)[0] for action in actions][-1].tolist()]
+
+
+def has_namespaces():
+    is_able = shutil.which("ip") and shutil.which("unshare") and os.geteuid() == 0
+    return is_able and subprocess.run([*NAMESPACES, "true"], capture_output=True).returncode == 0
 
 
 def start_cli(*arguments, **options):

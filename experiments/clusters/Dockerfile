@@ -1,6 +1,9 @@
 # The image of kuberay.yaml. In a clone: docker build -f experiments/clusters/Dockerfile -t IMAGE .
-FROM rayproject/ray:2.61.0-py314-gpu
-COPY --chown=ray pyproject.toml README.md /home/ray/dreamray/
-COPY --chown=ray src /home/ray/dreamray/src
+# Torch brings its own CUDA libraries, and this base has the bash and wget that KubeRay calls.
+FROM python:3.14
+COPY pyproject.toml README.md /opt/dreamray/
+COPY src /opt/dreamray/src
 # Add the extras and packages that your env needs.
-RUN pip install --no-cache-dir '/home/ray/dreamray[cluster]'
+RUN pip install --no-cache-dir '/opt/dreamray[cluster]' && useradd --create-home ray
+USER ray
+WORKDIR /home/ray

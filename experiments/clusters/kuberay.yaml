@@ -1,5 +1,5 @@
-# For Kubernetes with the KubeRay operator. Build the Dockerfile beside this file, and fill in the lines marked EDIT.
-# docs/clusters.md has the commands.
+# For Kubernetes with the KubeRay operator, 1.6 or later. Build the Dockerfile beside this file.
+# Fill in the lines marked EDIT. docs/clusters.md has the commands.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -16,6 +16,7 @@ metadata:
 spec:
   rayVersion: "2.61.0"
   enableInTreeAutoscaling: true
+  autoscalerOptions: { version: v2 } # This one tells a run whether a GPU node is on its way.
   authOptions: { mode: token }
   headGroupSpec:
     rayStartParams: { disable-usage-stats: "true" }

@@ -1,5 +1,6 @@
 """Learn a world model, train a controller in its dream, act in the real env."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
     from dreamray.tools.sweeps.trial import trainable
     from dreamray.tools.train import train
     from dreamray.tools.what_if import what_if
+
+# Torch's threads wait for each other by spinning for milliseconds, which on a busy machine keeps the other one waiting.
+# OpenMP reads this when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 __all__ = [
     "Codec",

@@ -19,7 +19,7 @@ def test_products_are_close_to_the_exact_one(precision, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"), [({"avx2": True, "avx512_bf16": True}, "bf16"), ({"avx2": True}, "int8"), ({}, "fp32")]
+    ("flags", "expected"), [({"avx2": True, "avx512_bf16": True}, "int8"), ({"avx2": True}, "int8"), ({}, "fp32")]
 )
 def test_precision_follows_the_cpu(monkeypatch, flags, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)

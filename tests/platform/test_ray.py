@@ -13,17 +13,22 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
+from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError
 
 import dreamray
 from dreamray.agents.workers import Payload
 from dreamray.config.run import RunConfig
+from dreamray.platform import session
+from dreamray.platform.ray_workers import RayWorkers
 from dreamray.platform.session import ray_session
+from dreamray.training import overlap, pools
 from dreamray.training.pools import WorkerPools
 
 from helpers import (
     BARELY,
     FREQUENT,
     GUARDED,
+    ONLINE,
     TINY,
     TOYS,
     agent_bytes,
@@ -36,8 +41,15 @@ from helpers import (
 )
 
 
-def test_the_cartpole_preset_is_solved_on_ray(tmp_path):
-    assert dreamray.train("cartpole", out=tmp_path, quiet=True).result.return_mean >= 475
+def test_the_cartpole_preset_is_solved_and_ray_starts_only_once_the_run_has_proved_long(tmp_path, monkeypatch):
+    sessions = []
+    monkeypatch.setattr(session, "ray_session", lambda *words: sessions.append(words) or ray_session(*words))
+    monkeypatch.setattr(pools, "SECONDS_WITHOUT_RAY", 1e9)
+    short = train_tiny("cartpole", tmp_path / "short", workers=None)
+    assert not sessions and short.result.rounds
+    monkeypatch.setattr(pools, "SECONDS_WITHOUT_RAY", 1)
+    assert dreamray.train("cartpole", out=tmp_path / "long", quiet=True).result.return_mean >= 475
+    assert len(sessions) == 1
 
 
 def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
@@ -48,9 +60,22 @@ def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     assert runs[0].result.rounds == runs[1].result.rounds
 
 
-def test_frequent_updates_give_the_same_agent_on_any_number_of_workers(tmp_path):
-    runs = [train_tiny("CartPole-v1", tmp_path / str(count), *FREQUENT, workers=count) for count in (0, 2)]
-    assert agent_bytes(runs[0]) == agent_bytes(runs[1])
+@pytest.mark.parametrize("settings", [FREQUENT, ONLINE], ids=["actor_critic", "a2c"])
+def test_a_controller_that_trains_meanwhile_gives_the_same_agent_on_any_workers(tmp_path, monkeypatch, settings):
+    monkeypatch.setattr(overlap, "LEAST_STEPS", 0)
+    start, actors = RayWorkers.start, []
+
+    def start_and_once_kill(workers, work):
+        wait = start(workers, work)
+        actors.append(next(call.actor for call in workers._calls.values() if call.ticket))
+        if len(actors) == 2:
+            ray.kill(actors[-1])
+        return wait
+
+    monkeypatch.setattr(RayWorkers, "start", start_and_once_kill)
+    runs = [train_tiny("CartPole-v1", tmp_path / str(count), *settings, workers=count) for count in (0, 2)]
+    assert len(actors) > 4 and agent_bytes(runs[0]) == agent_bytes(runs[1])
+    assert runs[0].result.rounds == runs[1].result.rounds and runs[0].result.dream_steps == runs[1].result.dream_steps
 
 
 def test_a_run_is_local_and_leaves_nothing_behind(tmp_path, cartpole_run):
@@ -139,7 +164,7 @@ def test_a_long_episode_shows_its_progress(tmp_path, workers, capfd, monkeypatch
 
 
 def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
-    process = start_cli("train", "cartpole", "--out", tmp_path)
+    process = start_cli("train", "cartpole", "workers=2", "--out", tmp_path)
 
     def raylet_has_started_agents():
         with contextlib.suppress(psutil.Error):  # Ray also runs short-lived children
@@ -154,11 +179,22 @@ def test_a_kill_while_ray_starts_leaves_no_process(tmp_path):
     process.communicate()
 
 
-def test_actors_are_other_processes_at_our_own_priority():
-    with WorkerPools(RunConfig(env={"id": "CartPole-v1"}, workers=2)) as pools:
-        pools.collectors.broadcast(Payload(random_agent()))
+def test_actors_are_other_processes_at_our_own_priority_and_a_lost_answer_is_asked_for_again(monkeypatch):
+    with WorkerPools(RunConfig(env={"id": "CartPole-v1"}, workers=2)) as both:
+        both.collectors.broadcast(Payload(random_agent()))
         tasks = [lambda pool, payload: time.sleep(0.1) or (os.getpid(), os.nice(0))] * 40
-        pids, priorities = zip(*pools.collectors.map(tasks), strict=True)
+        pids, priorities = zip(*both.collectors.map(tasks), strict=True)
+        losses, get = [OutOfMemoryError("full"), ObjectLostError("00", b"", ""), NodeDiedError("gone")], ray.get
+
+        def lose_three_answers(ready):
+            if (answer := get(ready)) == 2 * len(losses) > 0:
+                raise losses.pop()
+            return answer
+
+        monkeypatch.setattr(ray, "get", lose_three_answers)
+        for number in (6, 4, 2):
+            assert list(both.collectors.map([lambda pool, payload, number=number: number])) == [number]
+        assert not losses
     assert len(set(pids)) == 2 and os.getpid() not in pids
     assert set(priorities) == {os.nice(0)}
 

@@ -1,7 +1,6 @@
 """The real cluster launcher, through an sshd that lives in namespaces of its own and ends with them."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -11,10 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import TINY, witnessed, write_own_env
+from helpers import NAMESPACES, TINY, has_namespaces, witnessed, write_own_env
 
 ROOT = Path(__file__).parents[2]
-NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
 
 # /mnt is the test's folder, by a path short enough for Ray's sockets.
 SCRIPT = r"""
@@ -48,8 +46,7 @@ submit sweep.toml $TINY rounds=1 --out /mnt/shared
 
 
 def can_run():
-    tools = all(map(shutil.which, ["/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare"]))
-    return tools and os.geteuid() == 0 and subprocess.run([*NAMESPACES, "true"], capture_output=True).returncode == 0
+    return all(map(shutil.which, ["/usr/sbin/sshd", "ssh", "rsync"])) and has_namespaces()
 
 
 @pytest.mark.skipif(not can_run(), reason="needs root with namespaces, sshd, rsync and ip")

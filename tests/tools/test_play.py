@@ -222,10 +222,9 @@ def test_an_env_draws_an_observation_as_it_would_its_own_state(env_id):
     first, obs = env.render(), [env.step(np.ones(env.action_space.shape, int)[()])[0] for _ in range(8)][-1]
     paint = Painter(config, inspect_env(config).spec)
     drawn = paint(np.ravel(obs))
-    errors = [
-        abs(cv2.resize(f, drawn.shape[1::-1], interpolation=cv2.INTER_AREA) / 1 - drawn).mean()
-        for f in (env.render(), first)
-    ]
+    scale = len(drawn[0]) / len(first[0])
+    shrunk = (cv2.resize(f, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for f in (env.render(), first))
+    errors = [abs(frame / 1 - drawn).mean() for frame in shrunk]
     assert errors[0] < errors[1] / 2
 
 

@@ -64,7 +64,7 @@ def test_an_agent_that_only_waits_out_its_time_gets_no_green_verdict(browser, tm
     progress.final_score = progress.final_score.model_copy(update={"return_mean": -200, "return_sem": 0})
     folder.write_checkpoint(progress, tensors)
     with reported(browser, run) as page:
-        assert "achieves nothing" in page.inner_text(".verdict.poor") and "rounds=" in page.inner_text("#next pre")
+        assert "doing nothing" in page.inner_text(".verdict.poor") and "rounds=" in page.inner_text("#next pre")
         assert json.loads(folder.figures.read_text())["weak_stage"] == "data"
         assert (
             ">choice<" in chart(page, "Real and dreamed: obs") and page.get_by_alt_text("Real and dreamed").count() == 1

@@ -105,7 +105,7 @@ class _Dithering(Population):
 
 
 class A2cTrainer(Trainer):
-    """It runs in this process, since a cycle's few updates are too small to be worth sending."""
+    needs_no_pools = True
 
     def __init__(self, agent: Agent, pools: Pools) -> None:
         super().__init__(agent, pools)

@@ -114,7 +114,9 @@ class _Experience(NamedTuple):
 
 
 class ActorCriticTrainer(Trainer):
-    """It counts the critic's batches. It runs in this process, since its steps are too small to be worth sending."""
+    """It counts the critic's batches."""
+
+    needs_no_pools = True
 
     def __init__(self, agent: Agent, pools: Pools) -> None:
         super().__init__(agent, pools)

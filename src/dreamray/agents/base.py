@@ -64,6 +64,9 @@ class Trainer:
     cycle that it was in, so `begin` must leave the agent alone unless `done` is 0. This base trains nothing.
     """
 
+    # Whether a copy, made with no pools, can train on a worker while the loop goes on.
+    needs_no_pools = False
+
     def __init__(self, agent: Agent, pools: Pools) -> None:
         self.agent, self.pools = agent, pools
         self.done = self.total = 0

@@ -71,7 +71,7 @@ class RealTask:
 
 @dataclass(frozen=True)
 class DreamTask:
-    """As `RealTask`, in dreams of `horizon` steps from the shipment's start states."""
+    """As `RealTask`, in dreams of `horizon` steps from the payload's start states."""
 
     seeds: Sequence[int]
     weights: np.ndarray

@@ -59,6 +59,9 @@ class Workers(Protocol):
     def map[Result](self, tasks: Sequence[Task[Result]]) -> Iterator[Result]:
         """Results in the order of the tasks."""
 
+    def start[Result](self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Begins work that carries all its state, while other tasks go on. The call that it gives waits for it."""
+
     def close(self) -> None: ...
 
 
@@ -93,7 +96,7 @@ class Pools(Protocol):
 
 
 class InProcessWorkers:
-    """Tasks find the shipment on `device`, and give their results on the CPU."""
+    """Tasks find the payload on `device`, and give their results on the CPU."""
 
     def __init__(self, maker: EnvMaker, disposable: bool = False, device: str = "cpu", threads: int = 1) -> None:
         self.device, self._threads = device, threads
@@ -109,6 +112,10 @@ class InProcessWorkers:
             with torch_threads(self._threads):
                 result = task(self._pool, self._payload)
             yield result
+
+    def start[Result](self, work: Callable[[], Result]) -> Callable[[], Result]:
+        result = work()
+        return lambda: result
 
     def close(self) -> None:
         self._pool.close()

@@ -57,7 +57,7 @@ class RunConfig(Settings):
     report: bool = True
     """Write `report.html` at the end of `train`."""
     workers: int | None = Field(None, ge=0, le=4096)
-    """Ray actors; 0 runs everything in this process. Default: one for each CPU, as nodes come and go."""
+    """Ray actors; 0 runs everything in this process. Default: one for each CPU, once a run has lasted 20 s."""
     ray_address: str | None = None
     """A running Ray to join. Default: the cluster of a Ray job, or else a private Ray on loopback."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -1,12 +1,22 @@
 """Moving work to a GPU, and replaying it there without Python's overhead."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def cuda_works() -> bool:
+    """Torch also counts a GPU that its build has no kernels for, so one is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add(1).all())
+    except RuntimeError:
+        return False
 
 
 def moved[Value](value: Value, device: torch.device | str) -> Value:

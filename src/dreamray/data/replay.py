@@ -1,5 +1,6 @@
 """The replay buffer: episodes with the encoder's codes in place of their observations, in one flat table."""
 
+import copy
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -62,6 +63,17 @@ class Replay(Sampler):
     def first_codes(self) -> np.ndarray:
         """Those that episodes begin with."""
         return self.codes[self.firsts[self.excerpted.origin[:, 1] == 0] if self.excerpted else self.firsts]
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    def detached(self) -> Replay:
+        """A copy to draw from, which can travel since it has neither the file nor the episodes."""
+        alone = copy.copy(self)
+        del alone._file
+        alone.episodes, alone.excerpted = [], self.excerpted and self.excerpted._replace(whole=Sampler([]))
+        return alone
 
     def as_episodes(self) -> list[Episode]:
         """With their codes as observations."""

@@ -96,4 +96,4 @@ class DreamConfig(Settings):
     reward_cap: float | None = None
     """Reward above this is penalised in dreams, so that the controller cannot profit from the model's errors."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU or a CPU that has it, else int8."""
+    """Of large products. `auto` is fp32 for vectors; for images, bf16 on a GPU and int8 on a CPU."""

@@ -15,12 +15,8 @@ _MIN_WEIGHTS_TO_NARROW = 40_000
 
 def cpu_precision() -> Precision:
     """The fastest precision of this CPU, from its flags and never from a timing."""
-    flags = torch.cpu.get_capabilities()
-    if not torch.backends.mkldnn.is_available():
-        return "fp32"
-    if flags.get("avx512_bf16") or flags.get("amx_bf16"):
-        return "bf16"
-    return "int8" if flags.get("avx2") else "fp32"
+    # Where a CPU has bf16 it has VNNI too, and int8 is then nearly twice as fast.
+    return "int8" if torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2") else "fp32"
 
 
 def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precision: Precision) -> Product:

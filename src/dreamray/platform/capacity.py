@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 import ray
-import torch
-from ray._private.state import state
 
+from dreamray.core.devices import cuda_works
 from dreamray.core.errors import InputError
+from dreamray.platform import autoscaler
 
 Say = Callable[[str], None]
 
 _FIRST_NOTICE_SECONDS = 15.0
 _SECONDS_BETWEEN_NOTICES = 30.0
+# An autoscaler looks at the demand every five seconds.
+_AUTOSCALER_SECONDS = 15.0
+_NONE = autoscaler.Reach(0, 0)
 
 
 def present() -> Mapping[str, float]:
@@ -24,25 +27,43 @@ def present() -> Mapping[str, float]:
 
 
 def possible(resource: str) -> float:
-    """As `present`, with all that an autoscaler may add."""
-    largest = None if ray.util.get_current_placement_group() else state.get_max_resources_from_cluster_config()
-    return max(present()[resource], (largest or {}).get(resource, 0))
+    """As `present`, with all that an autoscaler is known to be able to add."""
+    return max(present()[resource], (_reach(resource) or _NONE).total)
 
 
 def require(resource: str, amount: float, asked_by: str, fix: str, on_one_node: bool = False) -> None:
-    most, where = possible(resource), "this Ray"
-    if on_one_node and amount > 1 and most == present()[resource]:  # no node can be added
-        most, where = max(node["Resources"].get(resource, 0) for node in ray.nodes() if node["Alive"]), "one node"
+    """Under an autoscaler whose limits are unknown, nothing is refused."""
+    if not amount or (reach := _reach(resource)) is None:
+        return
+    most, where = max(present()[resource], reach.total), "this Ray"
+    if on_one_node and amount > 1:
+        nodes = (node["Resources"].get(resource, 0) for node in ray.nodes() if node["Alive"])
+        most, where = max(reach.on_one_node, *nodes), "one node"
     if amount > most:
         raise InputError(f"{asked_by} needs {amount:g} {resource}(s) and {where} has {most:g} at most; {fix}")
 
 
+def may_have_gpus() -> bool:
+    """An autoscaler whose limits are unknown is asked for a GPU, and shows by its next move whether it has any."""
+    if possible("GPU") or _reach("GPU") is not None:
+        return possible("GPU") > 0
+    demand, give_up_at = ray.util.placement_group([{"GPU": 1}]), time.monotonic() + _AUTOSCALER_SECONDS
+    try:
+        while not (present()["GPU"] or autoscaler.is_adding_nodes()):
+            if time.monotonic() > give_up_at:
+                return False
+            time.sleep(0.5)
+        return True
+    finally:
+        ray.util.remove_placement_group(demand)
+
+
 def has_usable_gpus(device: str, gpus: float, say: Say) -> bool:
     """Whether `device` means GPUs here. A node may declare a GPU that its torch cannot use, so one is asked."""
-    if device == "cpu" or (device == "auto" and not possible("GPU")):
+    if device == "cpu" or (device == "auto" and not may_have_gpus()):
         return False
     require("GPU", gpus, f"device={device} with gpus={gpus:g}", "lower gpus, or set device=cpu")
-    answer = ray.remote(num_cpus=0, num_gpus=min(1, gpus))(_sees_cuda).remote()
+    answer = ray.remote(num_cpus=0, num_gpus=min(1, gpus))(cuda_works).remote()
     waiting = Waiting("a GPU", say)
     while not ray.wait([answer], timeout=1)[0]:
         waiting.go_on()
@@ -51,8 +72,8 @@ def has_usable_gpus(device: str, gpus: float, say: Say) -> bool:
     return bool(ray.get(answer))
 
 
-def _sees_cuda() -> bool:
-    return torch.cuda.is_available()
+def _reach(resource: str) -> autoscaler.Reach | None:
+    return _NONE if ray.util.get_current_placement_group() else autoscaler.reach(resource)
 
 
 class Waiting:

@@ -41,12 +41,18 @@ def asha(first_round: int, reduction: float, rounds: int) -> TrialScheduler:
 
 
 class _Population(PopulationBasedTraining):
+    """Tune hands over when a round's last trial reports, so one that fails or ends must not be waited for."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict) -> str:
+        live = tune_controller.get_live_trials()
+        live -= {each for each in live if each.is_finished()}
+        return super().on_trial_result(tune_controller, trial, result)
+
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """Tune goes on when a round's last trial reports. If that one ends instead, the rest would wait for ever."""
         chosen = super().choose_trial_to_run(tune_controller)
-        statuses = {trial.status for trial in tune_controller.get_trials() if not trial.is_finished()}
-        if chosen is None and statuses == {"PAUSED"}:
-            self._next_perturbation_sync += self._perturbation_interval
+        waiting = [trial for trial in tune_controller.get_trials() if not trial.is_finished()]
+        if chosen is None and {trial.status for trial in waiting} == {"PAUSED"}:
+            self.on_trial_result(tune_controller, waiting[0], self._trial_state[waiting[0]].last_result or {})
             return super().choose_trial_to_run(tune_controller)
         return chosen
 

@@ -60,7 +60,8 @@ def check(source: Source, *overrides: str, **settings: Any) -> Findings:
     with named(source) as text:
         checked = first_checks(read_settings(text, overrides, settings)[1], typed_keys(text, overrides, settings))
         require_disk(checked.config, checked.spec, Path())
-        with contextlib.closing(Reaper()) as scratch, WorkerPools(checked.config) as pools:
+        # A long run will need an actor to build the env, so one is tried now.
+        with contextlib.closing(Reaper()) as scratch, WorkerPools(checked.config, at_once=True) as pools:
             return _examine(checked, pools, Path(scratch.folder))
 
 

@@ -40,6 +40,8 @@ class RunState:
         # What the checkpoint holds of the job and of the trainers that this process has not made yet.
         self._saved_job, self._saved_trainers = under_prefix("job", tensors), under_prefix("trainers", tensors)
         self._trainers: dict[str, Trainer] = {}
+        # This takes in the result of training that is under way elsewhere. No checkpoint can be taken before.
+        self.pending: Callable[[], None] | None = None
         self._counted_until = self._saved_at = began
         self._activity, self._slowness = "start", 1.0
         if tensors:
@@ -110,7 +112,13 @@ class RunState:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
+        return not self.pending and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
+
+    def catch_up(self) -> None:
+        if self.pending:
+            self.begin("controller")
+            self.pending()
+        self.pending = None
 
     def save(self, job: Resumable | None = None) -> None:
         self.count_time()

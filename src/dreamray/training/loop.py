@@ -124,6 +124,8 @@ class CoTraining:
             work[progress.stage](derive_seed(self._config.seed, self._round, name, *counts))
             goes_on = name == "controller" and self._config.collect.every and self._budget.to_collect
             progress.stage, progress.recovered_steps = 0 if goes_on else (progress.stage + 1) % len(STAGES), 0
+            if STAGES[progress.stage] in ("controller", "select"):
+                state.catch_up()
             if state.is_due or name == "select" or not self._config.collect.every:
                 state.save()
         return self._finish(reason)

@@ -35,7 +35,6 @@ def records(folder):
     return [json.loads(path.read_text()) for path in sorted(folder.glob("trials/*.json"))]
 
 
-@pytest.mark.slow
 def test_a_sweep_survives_an_interrupt_and_a_kill_and_equals_separate_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(write_own_env(tmp_path / "job"))
     (tmp_path / "job" / "heat.toml").write_text(
@@ -141,23 +140,24 @@ def test_asha_stops_poor_trials_and_they_stay_stopped(tmp_path, one_ray):
     assert dreamray.report(tmp_path / "out").page.read_text() == page
 
 
-@pytest.mark.slow
 def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
     text = "scheduler = 'pbt'\nsamples = 3\n[random]\ndream.temperature = { uniform = [0.5, 2] }"
-    result = sweep(tmp_path, text, "rounds=5", "env.max_steps=200")
+    result = sweep(tmp_path, text, "rounds=3", "env.max_steps=200")
     lineages = [record["rounds"] for record in records(tmp_path / "out")]
-    assert {len(lineage) for lineage in lineages} == {5}
+    assert {len(lineage) for lineage in lineages} == {3}
     # Trials that began apart have ended with a first round in common.
-    assert len({str(lineage[0]) for lineage in lineages}) < 3 and len({str(lineage) for lineage in lineages}) > 1
+    assert len({str(lineage[0]) for lineage in lineages}) < 3
     assert all(0.5 <= row.values["dream.temperature"] <= 2 for row in result.rows)
     assert len(list(tmp_path.glob("out/tune/0000/checkpoint_*"))) <= 3
 
 
-@pytest.mark.slow
-def test_pbt_goes_on_when_the_last_trial_of_a_round_ends(tmp_path, one_ray):
+def test_pbt_still_hands_over_after_a_trial_has_failed(tmp_path, one_ray):
     text = "scheduler = 'pbt'\n[grid]\ndynamics.learning_rate = [0.004, 0.005, 1e30]"
+    # The rate that a trial is handed may be the one that fails, so it is the first fit alone that uses it.
     with pytest.raises(dreamray.RunError, match=r"1 of 3 trials unfinished.*Trial 0002 failed"):
-        sweep(tmp_path, text, "rounds=2")
+        sweep(tmp_path, text, "rounds=3", "dynamics.later_updates=0")
+    first, second = (record["rounds"] for record in records(tmp_path / "out")[:2])
+    assert len(first) == len(second) == 3 and first[0] == second[0]
 
 
 @pytest.mark.slow

@@ -33,6 +33,8 @@ class Forecasts:
     errors_with_other_actions: list[float]
     column_errors: dict[str, list[float]]
     """The same for each number of an observation that is plain numbers."""
+    uncertainty: float
+    """The variance of a dreamed step, in those units."""
     coverage: Binned | None
     """Central intervals of a dreamed step: the share that should fall inside, and that does."""
     reward_explained: float | None
@@ -53,6 +55,7 @@ def examine_forecasts(agent: Agent, codes: Replay) -> Forecasts:
         errors=windows.errors().tolist(),
         errors_with_other_actions=windows.errors(windows.other_actions).tolist(),
         column_errors=_column_errors(windows),
+        uncertainty=windows.uncertainty(),
         coverage=_coverage(windows),
         reward_explained=float(1 - (reward - rewards).square().mean() / rewards.var(correction=0)) if varies else None,
         reward=_binned(reward, rewards),

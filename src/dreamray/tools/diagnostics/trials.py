@@ -9,8 +9,9 @@ from dreamray.agents.workers import Payload, Pools
 from dreamray.core.job import finish
 from dreamray.core.seeds import seeded
 from dreamray.data.replay import Replay
-from dreamray.data.store import EpisodeStore
+from dreamray.data.sampler import Sampler
 from dreamray.models.base import DynamicsModel
+from dreamray.tools.diagnostics.evidence import Evidence
 from dreamray.training.model_fits import codec_fit, codec_trainer, dynamics_fit, dynamics_trainer
 
 _MORE_UPDATES, _FRAMES_AT_ONCE = 100, 16
@@ -33,14 +34,19 @@ def fitted_further(agent: Agent, replay: Replay, pools: Pools) -> Agent:
     return trial
 
 
-def with_longer_encoder(agent: Agent, frames: EpisodeStore, pools: Pools) -> Agent:
-    """Only its encoder may be used, since its dynamics model no longer fits that."""
+def encoder_gain(agent: Agent, evidence: Evidence, pools: Pools) -> float | None:
+    """An encoder that is fitted with the dynamics model gives up some detail on purpose, so it is not tried."""
+    if agent.config.dynamics.joint:
+        return None
     codec = agent.config.codec.model_copy(update={"later_updates": _MORE_UPDATES, "batch": _FRAMES_AT_ONCE})
     trial = Agent.restore(agent.config.model_copy(update={"codec": codec}), agent.tensors())
     trainer = codec_trainer(trial, pools)
-    trainer.plan(codec_fit(trial, frames, Cycle(Payload(trial), Replay(), 0, is_first=False)))
+    trainer.plan(codec_fit(trial, evidence.fitted.frames, Cycle(Payload(trial), Replay(), 0, is_first=False)))
     finish(trainer)
-    return trial
+    frames = Sampler(evidence.held_out.frames.episodes).frames(8 * _FRAMES_AT_ONCE, np.random.default_rng(0))
+    with seeded(0):
+        before, after = (float(each.codec.loss(frames)["reconstruction"]) for each in (agent, trial))
+    return 1 - after / before if before else 0.0
 
 
 def with_new_controller(

@@ -48,6 +48,8 @@ def serve(run: str | os.PathLike[str], port: int = 0, env: str | None = None, op
     """Until interrupted."""
     if not 0 <= port < 2**16:
         raise InputError(f"--port is {port}; give one from 1 to 65535")
+    # Pygame would open a sound device to draw, and complain where there is none.
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     agent = Agent.load(run)
     listener = _listen(port)
     with listener, contextlib.ExitStack() as closing, torch_threads(1):

@@ -83,7 +83,8 @@ class Figures:
     rewards: Rewards
     fitting: Fitting
     codec: Seeing | None
-    lost_after_more_updates: float | None
+    encoder_gain: float | None
+    """The share of the encoder's held-out loss that a few more updates remove."""
     dynamics: Forecasts
     outside_the_data: list[float]
     probes: list[Probe]
@@ -135,7 +136,7 @@ class Examination:
             rewards=examine_rewards(agent, self._store),
             fitting=self._fitting(),
             codec=seeing,
-            lost_after_more_updates=self._lost_after_more_updates() if seeing else None,
+            encoder_gain=trials.encoder_gain(agent, evidence, self.pools) if seeing else None,
             dynamics=examine_forecasts(agent, evidence.held_out.codes),
             outside_the_data=share_outside(agent, evidence.fitted.codes, len(self._seeds(agent))),
             probes=examine_memory(agent, evidence),
@@ -186,15 +187,6 @@ class Examination:
             reward_gain_from_more_updates=reward_gain(agent, further, evidence.held_out.codes),
             action_gain=action_gain(agent, (evidence.set_aside or evidence.held_out).codes),
         )
-
-    def _lost_after_more_updates(self) -> float | None:
-        """An encoder that is fitted with the dynamics model gives up some detail on purpose."""
-        if self.agent.config.dynamics.joint:
-            return None
-        seeing = examine_seeing(
-            trials.with_longer_encoder(self.agent, self.evidence.fitted.frames, self.pools), self.evidence
-        )[0]
-        return seeing.lost if seeing else None
 
     def _dream(self, agent: Agent, **changes: Any) -> Score:
         horizon = min(int(agent.episode_steps), _MOST_DREAM_STEPS)

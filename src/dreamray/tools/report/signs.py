@@ -16,8 +16,8 @@ Stage = Literal["data", "codec", "dynamics", "controller", "exploitation", "none
 
 _LEAST_STEPS, _ENOUGH_PRIZES = 400, 100
 _MOST_LOST = {"images": 0.5, "vectors": 0.15}
-# These are shares of an error that a little more training takes away.
-_MOST_ENCODER_GAIN, _MOST_MODEL_GAIN = 0.4, 0.3
+# This is the share of an error that a little more training takes away.
+_MOST_GAIN = 0.3
 # An error that is this small may halve and mean nothing.
 _SMALL_LOSS, _SMALL_ERROR = 0.1, 0.05
 _LEAST_ACTION_GAIN = 0.03
@@ -70,13 +70,13 @@ def _of_the_data(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
 def _of_the_encoder(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
     if not (seeing := figures.codec) or not _decoder_speaks_for_the_latent(remedies.config):
         return
-    lost = f"loses {seeing.lost:.0%} of what varies between observations"
-    if (after := figures.lost_after_more_updates) is not None:
-        gain = (seeing.lost - after) / max(seeing.lost, 2 * _SMALL_LOSS) * (seeing.lost > _SMALL_LOSS)
-        found = f"The encoder has not finished learning: it {lost}, and {after:.0%} after a few more updates."
+    lost, gain = f"loses {min(1, seeing.lost):.0%} of what varies between observations", figures.encoder_gain
+    if gain is not None:
+        found = f"The encoder has not finished learning: it {lost}, and a few more updates cut its loss by {gain:.0%}."
         check = "The encoder's loss that more updates remove"
-        yield _share("codec", check, gain, _MOST_ENCODER_GAIN, found, remedies.longer_encoder())
-    remedy = remedies.wider_encoder() if seeing.dimensions_in_use == seeing.dimensions else remedies.longer_encoder()
+        yield _share("codec", check, gain * (seeing.lost > _SMALL_LOSS), _MOST_GAIN, found, remedies.longer_encoder())
+    is_full = seeing.dimensions_in_use == seeing.dimensions and seeing.lost < 1
+    remedy = remedies.wider_encoder() if is_full else remedies.longer_encoder()
     limit = _MOST_LOST["vectors" if seeing.of_vectors else "images"]
     yield _share("codec", "Variation that the encoder loses", seeing.lost, limit, f"The encoder {lost}.", remedy)
 
@@ -92,10 +92,10 @@ def _of_the_model(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
     found = "The dynamics model has not finished learning: a few more updates cut its "
     errors = f"error from {fitting.held_out:.2g} to {fitting.held_out_after_more_updates:.2g}."
     check = "The model's error that more updates remove"
-    yield _share("dynamics", check, gain, _MOST_MODEL_GAIN, found + errors, remedies.longer_model())
+    yield _share("dynamics", check, gain, _MOST_GAIN, found + errors, remedies.longer_model())
     gain, check = fitting.reward_gain_from_more_updates, "The same for its rewards"
     found += f"error in the reward by {gain:.0%}."
-    yield _share("dynamics", check, gain, _MOST_MODEL_GAIN, found, remedies.longer_model())
+    yield _share("dynamics", check, gain, _MOST_GAIN, found, remedies.longer_model())
     yield Sign(
         "dynamics",
         _LEAST_ACTION_GAIN / max(fitting.action_gain, _LEAST_ACTION_GAIN / 10),

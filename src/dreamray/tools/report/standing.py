@@ -45,8 +45,11 @@ class Standing:
 
     @property
     def is_fair(self) -> bool:
-        """With no target, it is at least halfway to any score that the rewards seen allow."""
-        return (self._share_of(self.figures.rewards.ceiling) or 0) >= _FAIR
+        """It is halfway to the most that the rewards allow, or to the best episode if that is all there is to go by."""
+        rewards = self.figures.rewards
+        goes_by_episodes = rewards.idle_return is not None or self.trend == "level"
+        marks = [rewards.ceiling, *[self.figures.returns.best_episode] * goes_by_episodes]
+        return any((self._share_of(mark) or 0) >= _FAIR for mark in marks)
 
     @property
     def is_like_random(self) -> bool:
@@ -84,7 +87,7 @@ class Standing:
             return f"The agent scores {number(returns.dream)} in its dream. No real episode has checked that."
         marks = {"random play scores": returns.random, "the target is": returns.target}
         beside = " and ".join(f"{name} {number(value)}" for name, value in marks.items() if value is not None)
-        text = f"{self._opening()}: it scores {number(self.score)}{f', where {beside}' if beside else ''}."
+        text = f"{self._opening()} scores {number(self.score)}{f', where {beside}' if beside else ''}."
         trend = {
             "rising": "It was still rising.",
             "level": "It had levelled off.",
@@ -112,13 +115,13 @@ class Standing:
         returns = self.figures.returns
         share = self._share_of(returns.target)
         if share is not None and share >= _NEAR_TARGET:
-            return "The agent reaches its target" if share >= 1 else "The agent is near its target"
+            return "The agent reaches its target: it" if share >= 1 else "The agent is near its target: it"
         if self.is_idle:
-            return "The agent achieves nothing before its time is up"
+            return "The agent earns what doing nothing would: it"
         if self.is_like_random:
-            return "The agent is hardly better than random play, if at all"
+            return "The agent is hardly better than random play, if at all: it"
         if share is not None:
-            return f"The agent gets {max(0, share):.0%} of the way to its target"
+            return f"The agent gets {max(0, share):.0%} of the way to its target: it"
         if returns.target is not None:
-            return "The agent is below its target"
-        return "The agent beats random play" if returns.random is not None else "The agent has no target to meet"
+            return "The agent is below its target: it"
+        return "The agent beats random play: it" if returns.random is not None else "The agent"

@@ -12,7 +12,7 @@ MOST_ERROR = 0.25
 # The dream's return may differ from the real one by this share of the span.
 MOST_GAP = 0.3
 _LEAST_REWARD_EXPLAINED, _MOST_OUTSIDE = 0.5, 0.5
-_LEAST_ENDINGS, _MOST_ENDING_FACTOR = 5, 2
+_LEAST_ENDINGS, _MOST_FACTOR, _NO_FORECAST = 5, 2, 0.9
 _MOST_NAMED = 3
 
 
@@ -24,18 +24,21 @@ class Trust:
 
 
 def assess(figures: Figures) -> Trust:
-    errors = figures.dynamics.errors
-    steps = _leading(errors)
-    doubts = _doubts(figures, steps)
+    steps = _leading(figures.dynamics.errors)
+    return Trust(steps, _sentence(figures, steps), _warning(figures))
+
+
+def _sentence(figures: Figures, steps: int) -> str:
+    errors, doubts = figures.dynamics.errors, listed(_doubts(figures, steps), "or")
+    error = f"an error of {errors[0]:.2g}, where answering that nothing changes has 1"
+    but = f", but not {doubts}." if doubts else "."
     if steps:
         span = f"all {steps} steps that were tried" if 1 < steps == len(errors) else counted(steps, "step")
-        sentence = f"The model can be trusted for {span}" + (f", but not {listed(doubts, 'or')}." if doubts else ".")
-    else:
-        sentence = (
-            f"The model cannot be trusted to forecast even one step: its error is {errors[0]:.2g}, where answering "
-            "that nothing changes has 1, and chance in the env counts as error"
-        ) + (f"; nor {listed(doubts, 'or')}." if doubts else ".")
-    return Trust(steps, sentence, _warning(figures))
+        return f"The model can be trusted for {span}{but}"
+    # A model that knows of the env's chance dreams steps that vary by as much as it misses them.
+    if errors[0] < _NO_FORECAST and 1 / _MOST_FACTOR < figures.dynamics.uncertainty / errors[0] < _MOST_FACTOR:
+        return f"Much is chance to the model ({error}), so it can be trusted only for the odds of 1 step{but}"
+    return f"The model can be trusted for 0 steps, since the first has {error}{f'; nor {doubts}' * bool(doubts)}."
 
 
 def dream_gap(figures: Figures) -> float:
@@ -60,7 +63,7 @@ def _doubts(figures: Figures, steps: int) -> list[str]:
     if found.reward_explained is not None and found.reward_explained < _LEAST_REWARD_EXPLAINED:
         doubts.append("for rewards")
     fewer, more = sorted([found.endings, found.endings_expected])
-    if more >= _LEAST_ENDINGS and more > _MOST_ENDING_FACTOR * fewer:
+    if more >= _LEAST_ENDINGS and more > _MOST_FACTOR * fewer:
         doubts.append(f"for endings (it expects {found.endings_expected:.0f} of {found.endings})")
     if outside := [step for step, share in enumerate(figures.outside_the_data) if share > _MOST_OUTSIDE]:
         doubts.append(f"where the agent's dreams leave the data, as most have by step {outside[0] + 1}")

@@ -10,7 +10,6 @@ from dreamray.tools.report.remedies import Remedies, Remedy
 from dreamray.tools.report.signs import Sign, Stage, read_signs
 from dreamray.tools.report.standing import Standing
 from dreamray.tools.report.trust import Trust, assess
-from dreamray.tools.report.wording import counted
 
 # A sign of this strength or more is mentioned.
 _WORTH_MENTIONING = 0.7
@@ -83,19 +82,15 @@ def _cause(standing: Standing, signs: list[Sign], remedies: Remedies) -> _Cause:
 
 def _cause_with_no_sign(standing: Standing, remedies: Remedies) -> _Cause:
     figures, budget = standing.figures, remedies.config.budget.real_steps
-    ended = (
-        f"its budget of {budget:,} real steps was spent"
-        if budget
-        else f"{counted(len(figures.rounds), 'round')} were over"
-    )
+    ended = f"its budget of {budget:,} real steps was spent" if budget else "its last round ended"
     if standing.trend == "rising":
         return _Cause("data", f"No stage shows a fault, and the run was gaining when {ended}.", remedies.more_steps())
-    is_stalled = standing.trend == "level" and figures.returns.target is not None
-    if standing.is_like_random or standing.is_idle or is_stalled:
-        found = "The world model shows no fault, so the controller has most likely not found a way."
-        return _Cause("controller", found, remedies.longer_controller(), is_mixed=True)
-    if figures.returns.target is None and (standing.is_fair or standing.trend == "level"):
+    is_poor = standing.is_like_random or standing.is_idle
+    if figures.returns.target is None and standing.is_fair and not is_poor:
         advice = "If you know a better score, give it as target_return and train on; nothing else suggests a change."
         return _Cause("none", "No stage shows a fault.", Remedy(advice))
+    if is_poor or standing.trend == "level":
+        found = "The world model shows no fault, so the controller has most likely not found a way."
+        return _Cause("controller", found, remedies.longer_controller(), is_mixed=True)
     found = f"No stage shows a fault, but the run had no time to level off before {ended}."
     return _Cause("data", found, remedies.more_steps(), is_mixed=True)

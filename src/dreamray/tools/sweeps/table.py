@@ -132,7 +132,11 @@ class Sweep:
         lines = [list(self.rows[0].cells()), *([_shown(cell) for cell in row.cells().values()] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         table = ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines]
-        return "\n".join([*table, f"best config {self.place}/best.toml"] if self.best else table)
+        return "\n".join(
+            [*table, f"best config {self.place.partition('?')[0] if '://' in self.place else self.place}/best.toml"]
+            if self.best
+            else table
+        )
 
 
 def _shown(cell: Any) -> str:

@@ -70,7 +70,7 @@ function addButtons(group) {
   const place = ({ key }) => ({ ArrowLeft: -1, ArrowRight: 1 })[key] ?? 0;
   for (const { code, key, label } of group.buttons.toSorted((a, b) => place(a) - place(b))) {
     const letGo = () => release(code);
-    const onkeydown = (event) => ["Enter", " "].includes(event.key) && !event.repeat && hold(code);
+    const onkeydown = (event) => void (["Enter", " "].includes(event.key) && !event.repeat && hold(code));
     const ends = { onpointerup: letGo, onpointerleave: letGo, onpointercancel: letGo, onkeyup: letGo, onblur: letGo };
     buttons.set(code, row.appendChild(make("button", { onpointerdown: () => hold(code), onkeydown, ...ends }, label, ...keycap(key))));
     playKeys.add(key);

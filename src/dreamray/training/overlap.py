@@ -1,0 +1,76 @@
+"""Training the controller while the loop goes on to collect and to fit the model.
+
+The loop then plays with the controller of one cycle earlier. It does so at any number of workers, so the agent is the
+same whether or not the two really run at once.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
+
+from torch import Tensor
+
+from dreamray.agents.agent import Agent
+from dreamray.agents.base import Cycle, Trainer
+from dreamray.core.job import Metrics
+from dreamray.core.seeds import seeded
+from dreamray.core.threads import torch_threads
+from dreamray.training.checkpoint import RunState
+from dreamray.training.pools import WorkerPools
+
+# Before so many agent steps, one cycle's delay would be a large share of them.
+LEAST_STEPS = 2000
+# A larger replay buffer would take too long to send in every cycle.
+_MOST_BYTES_SENT = 2**28
+
+
+class _Trained(NamedTuple):
+    controller: dict[str, Tensor]
+    trainer: dict[str, Tensor]
+    history: list[tuple[int, Metrics]]
+    dream_steps: int
+
+
+@dataclass(frozen=True)
+class _Training:
+    """It carries all its state, so losing its worker costs only time."""
+
+    cycle: Cycle
+    saved: dict[str, Tensor]
+
+    def __call__(self) -> _Trained:
+        agent, history = self.cycle.payload.agent, []
+        with seeded(0), torch_threads(1):
+            trainer = agent.controller.trainer(agent, cast(Any, None))
+            trainer.load_state_dict(self.saved)
+            trainer.begin(self.cycle)
+            while not trainer.finished:
+                metrics = trainer.update()
+                history.append((trainer.done, metrics))
+        steps = trainer.steps
+        trainer.end()
+        return _Trained(agent.controller.state_dict(), trainer.state_dict(), history, steps)
+
+
+def may_overlap(state: RunState, trainer: Trainer) -> bool:
+    progress = state.progress
+    is_due = progress.config.collect.every and progress.learned_steps >= LEAST_STEPS
+    return bool(trainer.needs_no_pools and is_due and not progress.is_within_stage)
+
+
+def train_meanwhile(state: RunState, pools: WorkerPools, trainer: Trainer, cycle: Cycle) -> None:
+    """The agent and the trainer stay as they are until `state.catch_up`."""
+    payload = replace(cycle.payload, agent=Agent.restore(state.agent.config, state.agent.tensors()))
+    training = _Training(replace(cycle, payload=payload, replay=cycle.replay.detached()), trainer.state_dict())
+    wait = (pools.here if cycle.replay.nbytes > _MOST_BYTES_SENT else pools.learner).start(training)
+
+    def catch_up() -> None:
+        trained, progress = wait(), state.progress
+        state.agent.controller.load_state_dict(trained.controller)
+        trainer.load_state_dict(trained.trainer)
+        progress.dream_steps += trained.dream_steps
+        before = progress.counts.get("controller", 0)
+        for done, metrics in trained.history:
+            state.logger.scalars("controller", progress.round, before + done, metrics)
+            progress.counts["controller"] = before + done
+
+    state.pending = catch_up
