@@ -3,6 +3,7 @@
     python benchmarks/control.py walker-walk Hopper-v5 --out experiments/results/control.jsonl
     python benchmarks/control.py MiniGrid-DoorKey-5x5-v0 evaluation.episodes=100
     python benchmarks/control.py ALE/Pong-v5
+    python benchmarks/control.py walker-walk device=cuda
 
 Each run has 100,000 raw steps, and the agent that it hands over is scored on 10 new episodes. It needs the packages of
 docs/env-packages.md.
@@ -48,6 +49,7 @@ def measure(task: str, seed: int, overrides: list[str], keep: Path | None) -> di
         "sem": round(result.return_sem or 0, 2),
         "real_steps": result.real_steps,
         "core_minutes": round(seconds / 60, 1),
+        "seconds": result.seconds,
         "best_round": result.best_round,
         "curve": [[r.real_steps, round(r.selection.return_mean, 2)] for r in result.rounds if r.selection],
     }

@@ -110,7 +110,7 @@ def test_a_state_space_model_is_fitted_on_the_gpu(tmp_path, kind):
     assert dreamray.train(toy("Beacon"), *words, out=tmp_path, workers=0, device="cuda").result.return_mean > 9.5
 
 
-def test_the_default_on_vectors_fits_its_model_on_the_gpu(tmp_path):
+def test_the_default_on_vectors_learns_on_the_gpu(tmp_path):
     run = dreamray.train("Pendulum-v1", "budget.real_steps=4000", out=tmp_path, workers=0, device="cuda", quiet=True)
     assert dreamray.evaluate(run, 32, quiet=True).return_mean > -250
 

@@ -23,9 +23,10 @@ from dreamray.agents.imitation import Imitation
 from dreamray.agents.network import with_habit
 from dreamray.agents.starts import affordable, replayed_states
 from dreamray.agents.workers import Pools
+from dreamray.core.devices import graphed, moved
 from dreamray.core.episode import Batch
 from dreamray.core.job import Metrics
-from dreamray.core.protocols import State, copied, select_rows
+from dreamray.core.protocols import State, copied
 from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.settings import Layers
 from dreamray.core.soap import Soap
@@ -125,6 +126,8 @@ class ActorCriticTrainer(Trainer):
         self._controller, self._critic, self._config = controller, controller.critic, controller.config
         self._dynamics, self._layout = agent.dynamics, controller.layout
         self._actor, self._target = controller.new_network(self._config.layers), copy.deepcopy(self._critic.networks)
+        self._actor.to(agent.device)
+        self._choices = torch.tensor(self._layout.choices, device=agent.device)
         self._optimisers = {
             name: Soap(network.parameters(), weight_decay=0.02, sample_every=4, renew_every=60)
             for name, network in {"actor": self._actor, "critic": self._critic.networks}.items()
@@ -132,22 +135,28 @@ class ActorCriticTrainer(Trainer):
         self._batches, self._log_entropy_weight = 0, math.log(_FIRST_ENTROPY_WEIGHT)
         self._imitation = Imitation(self._actor, self._config.leeway) if self._config.leeway else nn.Module()
 
+    @property
+    def takes_a_gpu(self) -> bool:
+        return self._dynamics.has_gradients and not (self._dynamics.has_memory or self._config.leeway)
+
     def begin(self, cycle: Cycle) -> None:
         self._cycle, self.total = cycle, cycle.count(self._config.updates, self._config.later_updates)
         positions = cycle.replay.evenly(affordable(self.agent, _CALIBRATION_STATES))
-        self._critic.standardise.calibrate(
-            self._dynamics.features(replayed_states(self._dynamics, cycle.replay, positions))
-        )
+        states = moved(replayed_states(self._dynamics, cycle.replay, positions), self.agent.device)
+        self._critic.standardise.calibrate(self._dynamics.features(states))
         self.refresh()
 
     def refresh(self) -> None:
         self._dream = self._cycle.payload.dream()
+        self._steps = {"actor": graphed(self._actor_gradients), "critic": graphed(self._critic_gradients)}
 
     def update(self) -> Metrics:
         seed, config = derive_seed(self._cycle.seed, self.done), self._config
         # The rate falls within each cycle, so that the actor has settled when it next plays.
         rate = config.learning_rate * self._cycle.rate * (0.6 + 0.4 * math.cos(math.pi * self.done / self.total))
         with seeded(seed), torch.no_grad():
+            if self.agent.device.type == "cuda":
+                torch.cuda.manual_seed(seed)
             rng, count = np.random.default_rng(seed), _CRITIC_BATCHES * config.batch
             dreamed, entropy = self._fit_actor(rng, rate)
             real = self._real(count // 2, rng)
@@ -178,12 +187,13 @@ class ActorCriticTrainer(Trainer):
         """Real windows, and the model's state at the start of each."""
         replay = self._cycle.replay
         positions = rng.permutation(replay.positions(count, rng, recent_share=_RECENT_SHARE))
-        return replayed_states(self._dynamics, replay, positions), replay.windows(positions, steps)
+        stretches = replayed_states(self._dynamics, replay, positions), replay.windows(positions, steps)
+        return moved(stretches, self.agent.device)
 
     def _real(self, count: int, rng: np.random.Generator) -> _Experience:
         first, batch = self._stretches(count, _REAL_RETURN_STEPS, rng)
         dynamics, discount, usable = self._dynamics, self._config.discount, batch.has_next | batch.terminated
-        states, returns = [first], torch.zeros(count)
+        states, returns = [first], batch.reward.new_zeros(count)
         for age, action in enumerate(batch.action.unbind(1)):
             returns += discount**age * self._dream.shaped(states[age], action, batch.reward[:, age]) * usable[:, age]
             states.append(dynamics.observe(copied(states[age]), action, batch.obs["mean"][:, age + 1]))
@@ -205,16 +215,28 @@ class ActorCriticTrainer(Trainer):
         count = _ACTOR_BATCHES * math.ceil(_DREAMED_STEPS * self._config.batch / self._config.horizon)
         starts, batch = self._stretches(count, self._config.horizon, rng)
         errors = self._dynamics.errors(batch)
-        for rows in torch.arange(count).chunk(_ACTOR_BATCHES):
-            with torch.enable_grad():
-                experience, value, entropy = self._dreamed(select_rows(starts, rows), errors[rows])
-                loss = -value / self._critic.units[1] - math.exp(self._log_entropy_weight) * entropy
-                self._near_the_logs(loss, rng).backward()
-            self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2))
+        self._keys, self._rng = list(starts), rng
+        for error, *state in zip(*(each.chunk(_ACTOR_BATCHES) for each in (errors, *starts.values())), strict=True):
+            weight = error.new_tensor(math.exp(self._log_entropy_weight))
+            entropy, inputs, returns, alive, *gradients = self._steps["actor"](weight, error, *state)
+            self._optimisers["actor"].step(rate * min(1, self._batches / _WARM_UP_BATCHES / 2), gradients)
             lack = min(max((target - entropy.item()) / parts, -1), 1)
             self._log_entropy_weight = min(max(self._log_entropy_weight + _ENTROPY_RATE * lack, -12), 0)
-            dreamed.append(experience)
+            dreamed.append(_Experience(inputs, returns, alive))
         return _joined(dreamed), entropy.item()
+
+    @torch.enable_grad()
+    def _actor_gradients(self, entropy_weight: Tensor, errors: Tensor, *state: Tensor) -> list[Tensor]:
+        """They come after the actor's entropy and the dreams' experience."""
+        experience, value, entropy = self._dreamed(dict(zip(self._keys, state, strict=True)), errors)
+        loss = self._near_the_logs(-value / self._critic.units[1] - entropy_weight * entropy, self._rng)
+        return [entropy.detach(), *experience, *torch.autograd.grad(loss, list(self._actor.parameters()))]
+
+    @torch.enable_grad()
+    def _critic_gradients(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
+        """They come after the loss."""
+        loss = ((self._critic.networks(inputs)[..., 0] - targets).square() * weights).mean()
+        return [loss.detach(), *torch.autograd.grad(loss, list(self._critic.networks.parameters()))]
 
     def _near_the_logs(self, loss: Tensor, rng: np.random.Generator) -> Tensor:
         if not isinstance(self._imitation, Imitation):
@@ -273,7 +295,9 @@ class ActorCriticTrainer(Trainer):
     def _draw(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
         """An action, its entropy and its choices' probabilities. Gradients pass straight through a choice."""
         layout, outputs = self._layout, self._outputs(state)
-        action, entropy, log_probs, _ = self._controller.draw(outputs, torch.randn(len(outputs), layout.size))
+        action, entropy, log_probs, _ = self._controller.draw(
+            outputs, outputs.new_empty(len(outputs), layout.size).normal_()
+        )
         probs = log_probs.exp()
         if layout.choices:
             action = action + functional.pad(probs - probs.detach(), (0, layout.continuous))
@@ -282,23 +306,21 @@ class ActorCriticTrainer(Trainer):
     def _fit_critic(self, experience: _Experience, rate: float) -> float:
         targets = self._critic.rescale(experience.returns, self._dynamics.typical_reward() / 10, self._target)
         for rows in torch.randperm(len(targets)).chunk(_CRITIC_BATCHES):
-            with torch.enable_grad():
-                errors = self._critic.networks(experience.inputs[rows])[..., 0] - targets[rows]
-                (loss := (errors.square() * experience.weights[rows]).mean()).backward()
+            loss, *gradients = self._steps["critic"](experience.inputs[rows], targets[rows], experience.weights[rows])
             self._batches += 1
-            self._optimisers["critic"].step(rate * min(1, self._batches / _WARM_UP_BATCHES))
+            self._optimisers["critic"].step(rate * min(1, self._batches / _WARM_UP_BATCHES), gradients)
         torch._foreach_lerp_(list(self._target.parameters()), list(self._critic.networks.parameters()), _TARGET_RATE)
         return loss.item()
 
     def _gain_of_other_choices(self, state: State, action: Tensor, value: Tensor, probs: Tensor) -> Tensor:
         """Each row tries one other option of one group, so the cost is the same for any number of options."""
-        sizes = torch.tensor(self._layout.choices)
-        group = torch.randint(len(sizes), (len(action), 1))
+        sizes = self._choices
+        group = torch.randint(len(sizes), (len(action), 1), device=action.device)
         size, first = sizes[group], (sizes.cumsum(0) - sizes)[group]
-        columns = torch.arange(action.shape[1])
+        columns = torch.arange(action.shape[1], device=action.device)
         in_group = (columns >= first) & (columns < first + size)
         chosen = (action * in_group).argmax(1, keepdim=True)
-        other = first + (chosen - first + 1 + (torch.rand(size.shape) * (size - 1)).long()) % size
+        other = first + (chosen - first + 1 + (torch.rand(size.shape, device=action.device) * (size - 1)).long()) % size
         with torch.no_grad():
             changed = torch.where(in_group, columns == other, action)
             gain = self._critic(self._dynamics, state, changed) - value

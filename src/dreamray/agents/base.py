@@ -77,6 +77,11 @@ class Trainer:
         return self.done >= self.total
 
     @property
+    def takes_a_gpu(self) -> bool:
+        """Whether a copy that `needs_no_pools` can train an agent that is on one."""
+        return False
+
+    @property
     def players(self) -> Workers:
         """Where real episodes can be played while it trains."""
         return self.pools.collectors

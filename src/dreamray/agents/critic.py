@@ -65,7 +65,7 @@ class Critic(Values):
         first, second = (networks or self.networks)(inputs, frozen=True)[..., 0]
         # Where nothing can end an episode, a hopeful error only gets tried out, and caution would hide rare rewards.
         mean = (first + second) / 2
-        values = mean.lerp(torch.minimum(first, second), _CAUTION) if dynamics.can_terminate else mean
+        values = mean.lerp(torch.minimum(first, second), _CAUTION * dynamics.can_terminate)
         return values * self.units[1] + self.units[0]
 
     def inputs(self, dynamics: DynamicsModel, state: State, action: Tensor, forecast: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -45,7 +45,7 @@ class _Recorder:
 
 
 def run_and_record(work: Callable[[], None]) -> Callable[[], None]:
-    """Run `work` once, and return a CUDA graph that does it again. Only the newest graph may be replayed.
+    """Run `work` once, and return a CUDA graph that does it again. Graphs must be replayed one at a time.
 
     `work` must write its results into tensors that exist already, and never wait for the GPU.
     """
@@ -62,3 +62,34 @@ def run_and_record(work: Callable[[], None]) -> Callable[[], None]:
     torch.cuda.current_stream().wait_stream(recorder.stream)
     recorder.last = graph
     return graph.replay
+
+
+def graphed(work: Callable[..., Sequence[Tensor]]) -> Callable[..., Sequence[Tensor]]:
+    """On a GPU, `work` is recorded once for each shape of its inputs, and replayed. It must never wait for the GPU."""
+    graphs: dict[Any, tuple[list[Tensor], list[Tensor], Callable[[], None]]] = {}
+
+    def record(given: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Callable[[], None]]:
+        inputs, outputs = [each.clone() for each in given], list[Tensor]()
+
+        def in_place() -> None:
+            results = [each.detach() for each in work(*inputs)]
+            outputs[:] = outputs or map(torch.empty_like, results)
+            torch._foreach_copy_(outputs, results)
+
+        return inputs, outputs, run_and_record(in_place)
+
+    def replayed(*given: Tensor) -> Sequence[Tensor]:
+        if not has_graphs(given[0]):
+            return work(*given)
+        if (shapes := tuple(each.shape for each in given)) in graphs:
+            torch._foreach_copy_(graphs[shapes][0], given)
+            graphs[shapes][2]()
+        else:
+            graphs[shapes] = record(given)
+        return [each.clone() for each in graphs[shapes][1]]
+
+    return replayed
+
+
+def has_graphs(tensor: Tensor) -> bool:
+    return tensor.is_cuda

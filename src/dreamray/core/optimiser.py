@@ -40,8 +40,10 @@ class Optimiser:
             state |= {name: value.to(self._parameters[place].device) for name, value in state.items() if name != "step"}
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        """Follows the gradients, and clears them."""
+    def step(self, rate: float, given: Iterable[Tensor] = ()) -> None:
+        """Follows the weights' gradients, or those `given` for them, and clears them."""
+        for weight, gradient in zip(self._parameters, given, strict=False):
+            weight.grad = gradient
         places = [place for place, weight in enumerate(self._parameters) if weight.grad is not None]
         weights = [self._parameters[place] for place in places]
         gradients = [weight.grad for weight in weights if weight.grad is not None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,12 @@ class Perceptron(nn.Module):
         self.biases[0].data.normal_(std=0.5)
         # Reading a ParameterList costs as much as a small product does.
         self.layers = list(zip(self.weights, self.biases, strict=True))
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """Moving to another device may replace the parameters."""
+        super()._apply(*arguments, **options)
+        self.layers = list(zip(self.weights, self.biases, strict=True))
+        return self
 
     def forward(self, values: Tensor, frozen: bool = False) -> Tensor:
         """If it is `frozen`, gradients reach only the inputs."""

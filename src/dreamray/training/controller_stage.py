@@ -18,7 +18,7 @@ from dreamray.training.budget import Budget
 from dreamray.training.checkpoint import RunState
 from dreamray.training.curiosity import EnsembleTrainer, density_of, rarity
 from dreamray.training.goals import Openings, best_rewarded_code
-from dreamray.training.overlap import may_overlap, train_meanwhile
+from dreamray.training.overlap import train_elsewhere
 from dreamray.training.pools import WorkerPools
 from dreamray.training.validation import Validation
 
@@ -44,8 +44,7 @@ class ControllerStage:
         cycle = replace(cycle, is_first=cycle.is_first or afresh, allowance=budget.before_selection)
         cycle = self._with_doubt(cycle, is_resumed)
         trainer = state.trainer("controller", lambda: agent.controller.trainer(agent, self.pools))
-        if may_overlap(state, trainer) and not budget.checks:
-            train_meanwhile(state, self.pools, trainer, cycle)
+        if not budget.checks and train_elsewhere(state, self.pools, trainer, cycle):
             return
         trainer.begin(cycle)
         if budget.checks and trainer.total and isinstance(agent.controller, NetworkController):

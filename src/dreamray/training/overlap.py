@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle, Trainer
+from dreamray.core.devices import moved
 from dreamray.core.job import Metrics
 from dreamray.core.seeds import seeded
 from dreamray.core.threads import torch_threads
@@ -36,35 +37,38 @@ class _Training:
 
     cycle: Cycle
     saved: dict[str, Tensor]
+    device: str
 
     def __call__(self) -> _Trained:
-        agent, history = self.cycle.payload.agent, []
+        cycle = replace(self.cycle, payload=self.cycle.payload.on(self.device))
+        agent, history = cycle.payload.agent, []
         with seeded(0), torch_threads(1):
             trainer = agent.controller.trainer(agent, cast(Any, None))
             trainer.load_state_dict(self.saved)
-            trainer.begin(self.cycle)
+            trainer.begin(cycle)
             while not trainer.finished:
                 metrics = trainer.update()
                 history.append((trainer.done, metrics))
         steps = trainer.steps
         trainer.end()
-        return _Trained(agent.controller.state_dict(), trainer.state_dict(), history, steps)
+        return moved(_Trained(agent.controller.state_dict(), trainer.state_dict(), history, steps), "cpu")
 
 
-def may_overlap(state: RunState, trainer: Trainer) -> bool:
-    progress = state.progress
-    is_due = progress.config.collect.every and progress.learned_steps >= LEAST_STEPS
-    return bool(trainer.needs_no_pools and is_due and not progress.is_within_stage)
-
-
-def train_meanwhile(state: RunState, pools: WorkerPools, trainer: Trainer, cycle: Cycle) -> None:
-    """The agent and the trainer stay as they are until `state.catch_up`."""
+def train_elsewhere(state: RunState, pools: WorkerPools, trainer: Trainer, cycle: Cycle) -> bool:
+    """Gives whether it does. The agent and the trainer then stay as they are until `state.catch_up`."""
+    config, progress = state.progress.config, state.progress
+    overlaps = config.collect.every and progress.learned_steps >= LEAST_STEPS
+    # No GPU has run this yet, so `device=auto` does not choose it.
+    on_gpu = config.device == "cuda" and trainer.takes_a_gpu
+    if not (trainer.needs_no_pools and (overlaps or on_gpu)) or progress.is_within_stage:
+        return False
+    workers = pools.fitter if on_gpu else pools.here if cycle.replay.nbytes > _MOST_BYTES_SENT else pools.learner
     payload = replace(cycle.payload, agent=Agent.restore(state.agent.config, state.agent.tensors()))
-    training = _Training(replace(cycle, payload=payload, replay=cycle.replay.detached()), trainer.state_dict())
-    wait = (pools.here if cycle.replay.nbytes > _MOST_BYTES_SENT else pools.learner).start(training)
+    alone = replace(cycle, payload=payload, replay=cycle.replay.detached())
+    wait = workers.start(_Training(alone, trainer.state_dict(), workers.device))
 
     def catch_up() -> None:
-        trained, progress = wait(), state.progress
+        trained = wait()
         state.agent.controller.load_state_dict(trained.controller)
         trainer.load_state_dict(trained.trainer)
         progress.dream_steps += trained.dream_steps
@@ -74,3 +78,6 @@ def train_meanwhile(state: RunState, pools: WorkerPools, trainer: Trainer, cycle
             progress.counts["controller"] = before + done
 
     state.pending = catch_up
+    if not overlaps:
+        state.catch_up()
+    return True

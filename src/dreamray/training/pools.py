@@ -110,7 +110,8 @@ class WorkerPools(contextlib.ExitStack):
         """Only a Ray of the run's own, which nobody has asked for, can be put off."""
         config, ray = self._config, sys.modules.get("ray")
         is_joined = config.ray_address or is_ray_job() or (ray and ray.is_initialized())
-        return config.workers is None and not (is_joined or self._at_once)
+        # An env that is known to fail may take its process with it.
+        return config.workers is None and not (is_joined or self._at_once or config.env.retries)
 
     @cached_property
     def here(self) -> Workers:
