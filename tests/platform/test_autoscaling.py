@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
 import dreamray
 from dreamray.core.reaper import Reaper
@@ -33,11 +33,16 @@ def address(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    provider = {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{port}", "head_node_id": FAKE_HEAD_NODE_ID}
+    # Ray's wheel lacks the defaults that the provider's own name would load.
+    provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+    provider |= {"gcs_address": f"127.0.0.1:{port}", "head_node_id": FAKE_HEAD_NODE_ID}
     provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True}
     types = {name: {"node_config": {}, "min_workers": 0, **own} for name, own in NODE_TYPES.items()}
     config = {"cluster_name": "fake", "max_workers": 3, "provider": provider | {"launch_multiple": True}, "auth": {}}
     config |= {"available_node_types": types, "head_node_type": "ray.head.default", "idle_timeout_minutes": 10}
+    config |= {f"{name}_commands": [] for name in ("setup", "head_setup", "worker_setup", "initialization")}
+    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": [], "file_mounts": {}}
+    config |= {"cluster_synced_files": []}
     (home / "fake.yaml").write_text(json.dumps(config))
     # With this file, the dashboard does not ask the cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")

@@ -16,7 +16,7 @@ from dreamray.data.storage import Storage
 
 from helpers import TINY, agent_bytes, start_cli, train_tiny, wait_until
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on PATH")]
 KEY = "for-this-test"
 
 
