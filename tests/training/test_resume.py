@@ -9,7 +9,7 @@ import torch
 
 import dreamray
 from dreamray.core.files import locked
-from dreamray.training import checkpoint
+from dreamray.training import checkpoint, overlap
 from dreamray.training.folder import RunFolder
 
 from helpers import FREQUENT, GUARDED, ONLINE, agent_bytes, toy, train_tiny
@@ -52,6 +52,7 @@ def everything(run):
     ],
 )
 def test_a_disk_that_keeps_filling_up_changes_nothing(tmp_path, monkeypatch, source, settings):
+    monkeypatch.setattr(overlap, "LEAST_STEPS", 250)
     unbroken = train_tiny(source, tmp_path / "unbroken", *settings)
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     write_checkpoint, writes = RunFolder.write_checkpoint, itertools.count(1)

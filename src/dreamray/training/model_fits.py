@@ -59,6 +59,11 @@ def dynamics_trainer(agent: Agent, pools: Pools, supervision: Supervision | None
     return ModelTrainer("dynamics", agent, pools, equip, table)
 
 
+def joint_growth(agent: Agent) -> float:
+    """0 unless the encoder learns only now and then."""
+    return getattr(agent.config.dynamics, "joint_growth", 0.0) * agent.codec.is_noisy
+
+
 def observed(agent: Agent, store: EpisodeStore) -> Sampler:
     """What a joint fit draws its windows from."""
     dynamics = agent.dynamics
@@ -90,7 +95,7 @@ def dynamics_fit(
         return inputs, replace(batch, obs={}), *([table.read(batch)] if table else [])
 
     updates = cycle.count(config.updates, config.later_updates)
-    if getattr(config, "joint_growth", 0) and not is_stored:
+    if joint_growth(agent) and not is_stored:
         updates = max(updates if cycle.is_first else 0, math.ceil(config.updates * _LATER_JOINT_SHARE))
     is_mixed = config.mixed_precision and agent.config.spec.all_images
     return Fit(draw, sampler, updates, config.learning_rate, config.optimizer, config.weight_decay, is_mixed, cycle)

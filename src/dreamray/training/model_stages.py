@@ -26,6 +26,7 @@ from dreamray.training.model_fits import (
     codec_trainer,
     dynamics_fit,
     dynamics_trainer,
+    joint_growth,
     observed,
     prepare_dynamics,
 )
@@ -49,6 +50,7 @@ class ModelStages:
         self._replay = Replay(state.folder.path)
         self._encoded_by: int | None = None  # the checksum of the encoder
         self._has_excerpts = False  # of the model as it is now
+        self._plants: dict[int, PlantStages] = {}
         self._drawn_for: tuple[StateTable, Excerpts] | None = None
 
     def cycle(self, seed: int) -> Cycle:
@@ -120,7 +122,11 @@ class ModelStages:
             prepare_dynamics(agent, self.encode(), False, seed)
 
     def plant(self) -> PlantStages | None:
-        return PlantStages(self._state, self.encode()) if self._state.agent.dynamics.fits_a_timeline else None
+        """It lasts for a round, in which a log does not grow."""
+        number = self._progress.round
+        if self._state.agent.dynamics.fits_a_timeline and number not in self._plants:
+            self._plants = {number: PlantStages(self._state, self.encode())}
+        return self._plants.get(number)
 
     def encode(self) -> Replay:
         """The fitted episodes as codes of the present encoder. Only what it has not encoded yet costs time.
@@ -147,9 +153,7 @@ class ModelStages:
 
     @property
     def _joint_growth(self) -> float:
-        """0 unless the encoder learns only now and then."""
-        agent = self._state.agent
-        return getattr(agent.config.dynamics, "joint_growth", 0.0) * agent.codec.is_noisy
+        return joint_growth(self._state.agent)
 
     def _excerpts(self) -> Excerpts:
         table = self._dynamics_trainer().table

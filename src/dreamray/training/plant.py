@@ -1,6 +1,7 @@
 """A round's stages for a model that is fitted to a whole log, and the decision whether to trust its controller."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 
@@ -60,7 +61,7 @@ class PlantStages:
     def prepare(self, cycle: Cycle) -> Cycle | None:
         """None if the log gives no ground for any controller but the logged one."""
         controller, progress = self._controller, self._state.progress
-        if self._doubt():
+        if self._doubt:
             return None
         if not progress.is_within_stage:
             controller.set_bounds(self._agent, self._log)
@@ -74,7 +75,7 @@ class PlantStages:
         controller, beside = self._controller, BesideTheLog(self._model, self._log)
         # The limits may have changed while the run was stopped.
         controller.set_bounds(self._agent, self._log)
-        if not (doubt := self._doubt()):
+        if not (doubt := self._doubt):
             found = estimate(paths := dream_the_log(controller, beside), beside, self._goal)
             doubt = self._fault(found)
         if doubt:
@@ -85,6 +86,7 @@ class PlantStages:
         self._keep_what_dreams_need(paths, seed)
         return found
 
+    @cached_property
     def _doubt(self) -> tuple[str, str] | None:
         """Why the log cannot tell what actions do, and what would help."""
         log, columns, steps = self._log, self._goal.columns, int(self._log.is_step.sum())
