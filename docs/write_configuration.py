@@ -35,6 +35,21 @@ A value is read as TOML (`1e5`, `true`, `[16, 96]`, `"text"`), and as plain text
 A config file is UTF-8, of {MAX_CONFIG_BYTES:,} bytes and {MAX_NESTING} levels at most.
 A `file.py:factory` or a store in it is relative to that file.
 
+## The keys to know first
+
+| Key | For |
+|---|---|
+| `budget.real_steps` | a hard cap on real steps, which the run then spends in full |
+| `target_return` | the score to stop at, and for the report to judge by |
+| `rounds` | training for longer |
+| `seed` | another run of the same settings |
+| `env.kwargs.NAME` | an argument of the env |
+| `env.action_repeat` | holding each action for several steps |
+| `env.max_steps` | the time limit of an env that declares none |
+| `collect.store` | starting from logged episodes |
+| `dynamics.kind`, `controller.kind` | [another model or controller](choosing.md) |
+| `workers` | Ray actors, or 0 for none |
+
 ## Cases
 
 Defaults follow the kinds of the spaces, the budget and the settings themselves. A later case goes over an earlier one,

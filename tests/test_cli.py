@@ -98,6 +98,12 @@ def test_a_config_error_does_not_wait_for_torch():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_importing_logs_does_not_wait_for_torch(tmp_path):
+    (tmp_path / "log.csv").write_text("obs,action,reward,terminated\n0.5,1,1,0\n0.7,0,1,1\n")
+    script = "import sys, dreamray; dreamray.import_logs('log.csv', 'logs'); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
 def test_training_and_loading_import_nothing_slow_that_they_do_not_use(tmp_path):
     script = "import sys, dreamray; dreamray.load(dreamray.train('CartPole-v1', *sys.argv[1:]))"
     script += "; assert not {'cma', 'ray', 'torch._dynamo'} & sys.modules.keys()"

@@ -6,11 +6,12 @@ T actions go with T+1 observations. One step is one action of the agent, with al
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # "truncated" is the env's time limit; "cut" is ours, when the step budget runs out.
 Ending = Literal["terminated", "truncated", "cut"]
@@ -66,4 +67,6 @@ class Batch:
     @property
     def seen(self) -> Tensor:
         """`[B, T+1]` flags of the observations that are known."""
-        return torch.cat([self.valid[:, :1], self.has_next], dim=1)
+        seen = self.valid.new_empty(len(self.valid), self.valid.shape[1] + 1)
+        seen[:, :1], seen[:, 1:] = self.valid[:, :1], self.has_next
+        return seen

@@ -1,41 +1,29 @@
-"""The one container of agents, checkpoints and episode shards: safetensors with a versioned JSON header."""
+"""The one container of agents, checkpoints and episode shards: safetensors with a versioned JSON header.
+
+Writing one needs no torch, so importing logs does not wait for that.
+"""
 
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import safetensors
-import safetensors.torch
-import torch
+import safetensors.numpy
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from dreamray.core.errors import InputError, describe, require_format
 from dreamray.core.files import write_atomically
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 # For what a model builds and does not store.
 _SPARE_NUMBERS = 2**25
-
-
-class _Allowance(TorchFunctionMode):
-    """Raises once more numbers are asked for. A trial on the meta device would cost a second of imports."""
-
-    def __init__(self, numbers: int) -> None:
-        super().__init__()
-        self._left = numbers
-
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if func in (torch.empty, torch.zeros, torch.ones):
-            without_memory: dict[str, Any] = {**(kwargs or {}), "device": "meta"}
-            self._left -= torch.empty(*args, **without_memory).numel()
-            if self._left < 0:
-                raise RuntimeError("out of allowance")
-        return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True)
@@ -50,8 +38,8 @@ class TensorFormat[Header: BaseModel]:
     upgrade: Callable[[dict[str, Any], dict[str, Tensor]], None] | None = None
     """Turns the header and tensors of format 1 into today's, in place."""
 
-    def write(self, path: Path, header: Header, tensors: dict[str, Tensor]) -> None:
-        tensors = {key: value.contiguous() for key, value in tensors.items()}
+    def write(self, path: Path, header: Header, tensors: Mapping[str, Tensor | np.ndarray]) -> None:
+        tensors = {key: _as_array(value) for key, value in tensors.items()}
         header_json = header.model_dump_json()
         envelope = {
             "format": self.name,
@@ -60,7 +48,7 @@ class TensorFormat[Header: BaseModel]:
             "header": header_json,
         }
         # One metadata key, because safetensors writes several in a random order.
-        write_atomically(path, safetensors.torch.save(tensors, {"dreamray": json.dumps(envelope)}))
+        write_atomically(path, safetensors.numpy.save(tensors, {"dreamray": json.dumps(envelope)}))
 
     def read(self, path: Path) -> tuple[Header, dict[str, Tensor]]:
         """The tensors are mapped, not copied."""
@@ -88,8 +76,10 @@ class TensorFormat[Header: BaseModel]:
     @contextlib.contextmanager
     def building(self, path: Path, tensors: dict[str, Tensor]) -> Iterator[None]:
         """For making a model from the header and loading it. It may not ask for much more memory than the file has."""
+        from dreamray.core.allowance import Allowance
+
         try:
-            with _Allowance(_SPARE_NUMBERS + 2 * sum(value.numel() for value in tensors.values())):
+            with Allowance(_SPARE_NUMBERS + 2 * sum(value.numel() for value in tensors.values())):
                 yield
         except (RuntimeError, KeyError) as error:
             raise self.damaged(path, "its weights do not fit its header") from error
@@ -97,16 +87,20 @@ class TensorFormat[Header: BaseModel]:
     def damaged(self, path: Path, reason: str) -> InputError:
         return InputError(f"{path} is damaged or is no {self.name} file ({reason}); {self.remedy}")
 
-    def _checksum(self, header_json: str, tensors: dict[str, Tensor]) -> int:
+    def _checksum(self, header_json: str, tensors: Mapping[str, Tensor | np.ndarray]) -> int:
         return zlib.crc32(header_json.encode(), checksum(tensors) if self.checksummed else 0)
 
 
-def checksum(tensors: dict[str, Tensor]) -> int:
+def checksum(tensors: Mapping[str, Tensor | np.ndarray]) -> int:
     total = 0
     for key in sorted(tensors):
         total = zlib.crc32(key.encode(), total)
-        total = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, total)
+        total = zlib.crc32(_as_array(tensors[key]).reshape(-1).view(np.uint8), total)
     return total
+
+
+def _as_array(value: Tensor | np.ndarray) -> np.ndarray:
+    return np.asarray(value if isinstance(value, np.ndarray) else value.numpy(), order="C")
 
 
 def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveInt
 
 from dreamray.core.episode import Ending, Episode
@@ -40,7 +39,7 @@ class _ShardHeader(Settings):
     compressed: dict[str, Literal["uint8", "float32", "float64"]] = Field(default_factory=dict)
     """The keys that are stored as `blocks.KEY` and `edges.KEY` in place of `obs.KEY`, with their types."""
 
-    def fits(self, tensors: dict[str, torch.Tensor]) -> bool:
+    def fits(self, tensors: dict[str, Any]) -> bool:
         steps, episodes = sum(self.steps), len(self.steps)
         shapes = {name: tuple(value.shape) for name, value in tensors.items()}
         lengths = {shape[:1] for name, shape in shapes.items() if name.startswith(("obs.", "label."))}
@@ -86,13 +85,13 @@ def write_shard(path: Path, spec: EnvSpec, episodes: Sequence[Episode]) -> None:
         columns[f"label.{name}"] = [
             e.labels[name] if name in e.labels else np.full((len(e) + 1, width), np.nan, np.float32) for e in episodes
         ]
-    tensors = {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns.items()}
+    tensors = {name: np.concatenate(parts) for name, parts in columns.items()}
     endings = [episode.ending for episode in episodes]
     mark, compressed = zlib.crc32("".join(endings).encode(), checksum(tensors)), {}
     for key in spec.shapes:
-        if packed := compress(frames := tensors[f"obs.{key}"].numpy()):
+        if packed := compress(frames := tensors[f"obs.{key}"]):
             del tensors[f"obs.{key}"]
-            tensors[f"blocks.{key}"], tensors[f"edges.{key}"] = map(torch.from_numpy, packed)
+            tensors[f"blocks.{key}"], tensors[f"edges.{key}"] = packed
             compressed[key] = frames.dtype.name
     header = _ShardHeader(
         spec=spec,

@@ -1,7 +1,6 @@
 """Saying what was understood of an env or of logs."""
 
-from dreamray.core.layout import Layout
-from dreamray.core.spaces import EnvSpec, SpaceSpec
+from dreamray.core.spaces import EnvSpec, SpaceSpec, leaves
 from dreamray.envs.spaces import to_space
 
 Line = tuple[str, str]
@@ -52,6 +51,6 @@ def _shown(space: SpaceSpec) -> str:
 
 
 def _as_vector(space: SpaceSpec) -> str:
-    layout = Layout.of(space)
-    counts = {"choice": len(layout.choices), "number": layout.continuous}
+    parts = leaves(space).values()
+    counts = {"choice": sum(len(p.choices) for p in parts), "number": sum(p.count for p in parts if not p.choices)}
     return " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)

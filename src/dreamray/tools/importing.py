@@ -13,7 +13,6 @@ import gymnasium as gym
 import numpy as np
 from pydantic import ValidationError
 
-from dreamray.config.resolve import inspect_env
 from dreamray.config.sources import env_settings
 from dreamray.core.errors import InputError, RunError, did_you_mean
 from dreamray.core.files import locked, new_folder
@@ -104,6 +103,8 @@ def import_logs(
         raise InputError("no logs were given; name a file, a folder or a Minari dataset")
     dataset = find_dataset(places[0]) if len(places) == 1 else None
     if config.id:
+        from dreamray.config.resolve import inspect_env
+
         facts = inspect_env(config)
         observation_space = to_space(facts.spec.observation) if observation_space is None else observation_space
         action_space = to_space(facts.spec.action) if action_space is None else action_space

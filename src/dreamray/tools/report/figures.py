@@ -29,7 +29,7 @@ from dreamray.training import pictures
 from dreamray.training.branching import run_folder
 from dreamray.training.folder import RunFolder
 from dreamray.training.pools import WorkerPools
-from dreamray.training.records import STAGES, Progress, RoundRecord
+from dreamray.training.records import STAGES, Progress, RoundRecord, StopReason
 from dreamray.training.stuck import stuck_share
 
 _DREAMS, _PLANNED_DREAMS = 64, 4
@@ -75,6 +75,7 @@ class Fitting:
 class Figures:
     source: str
     finished: bool
+    stopped_by: StopReason | None
     has_controller: bool
     follows_goals: bool
     temperature: float
@@ -125,9 +126,11 @@ class Examination:
     def examine(self) -> Examined:
         agent, evidence, progress = self.agent, self.evidence, self.progress
         seeing, reconstructions = examine_seeing(agent, evidence)
+        result = json.loads(self._folder.result.read_bytes()) if self._folder.result.exists() else None
         figures = Figures(
             source=progress.config.env.id or str(progress.config.collect.store),
-            finished=self._folder.result.exists(),
+            finished=result is not None,
+            stopped_by=result and result["stopped_by"],
             has_controller=self._kept is not None,
             follows_goals=agent.follows_goals,
             temperature=agent.temperature,

@@ -1,5 +1,6 @@
 """What to change in a run, for each thing that may hold it back."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -36,6 +37,8 @@ class Remedies:
             return Remedy("Let the run go on; the same command resumes it if it has stopped.")
         settings: dict[str, Any] = {"rounds": max(2 * len(figures.rounds), len(figures.rounds) + 3, config.rounds)}
         settings |= {"patience": 0} if config.patience else {}
+        # Lucky episodes may have stopped it at a target that its last evaluation does not bear out.
+        settings |= {"target_return": math.inf} if figures.stopped_by == "target_return" else {}
         if not (budget := config.budget.real_steps):
             return Remedy("Train for more rounds, from where this run has ended.", settings)
         settings["budget.real_steps"] = more = max(2 * budget, _LEAST_STEPS)
