@@ -2,7 +2,7 @@
 
     python benchmarks/update_speed.py Hopper-v5
 
-In a short run on one thread, every fourth call of each trainer counts its products' operations, and the others are timed.
+In a short run on one thread, every fourth call of a trainer counts its products' operations. The others are timed.
 """
 
 import json
