@@ -68,11 +68,12 @@ def test_a_dream_that_takes_the_real_action_is_the_real_step():
     yes = torch.ones(9, 1, dtype=torch.bool)
     real = Batch({"mean": torch.stack([z, following], 1)}, action[:, None], reward[:, None], ~yes, yes, yes, None)
     error = dynamics.errors(real)[:, 0]
-    same, other = (
+    (same, step), (other, _) = (
         dynamics.imagine_beside({"z": z}, a, dynamics.forecast({"z": z}, a), error, 1.0) for a in (action, -action)
     )
-    torch.testing.assert_close((same.state["z"], same.reward), (following, reward))
-    assert not torch.allclose(other.state["z"], following, atol=1e-3)
+    dreamed_reward = dynamics.outcomes_beside({"z": z}, action, step, error, 1.0)[0]
+    torch.testing.assert_close((same["z"], dreamed_reward), (following, reward))
+    assert not torch.allclose(other["z"], following, atol=1e-3)
 
 
 @torch.no_grad()

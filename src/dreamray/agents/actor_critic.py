@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dreamray.agents.actor import Actor
+from dreamray.agents.actor import Actor, Draw
 from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.agents.base import Cycle, Trainer
 from dreamray.agents.config import ControllerConfig
@@ -253,38 +253,50 @@ class ActorCriticTrainer(Trainer):
         states["z"] += _NEARBY * torch.rand(len(states["z"]), 1) * torch.randn_like(states["z"])
         return self._imitation.bounded(loss, self._actor, act)
 
-    def _dreamed(self, state: State, errors: Tensor) -> tuple[_Experience, Tensor, Tensor]:
+    def _dreamed(self, first: State, errors: Tensor) -> tuple[_Experience, Tensor, Tensor]:
         """The steps with their lambda-returns, and the mean value and entropy that the actor raises."""
-        dynamics, steps, outcomes = self._dynamics, [], []
-        for age, error in enumerate(errors.unbind(1), 1):
-            action, entropy, probs = self._draw(state)
-            forecast = dynamics.forecast(state, action)
-            steps.append((state, action, entropy, probs, self._critic.inputs(dynamics, state, action, forecast)))
-            if age < errors.shape[1]:
-                state, reward, p_end = dynamics.imagine_beside(state, action, forecast, error, self._dream.temperature)
-                outcomes.append((reward, 1 - p_end))
-                for value in state.values():
-                    if value.requires_grad:
-                        value.register_hook(_clipped)
-        each_state, *tensors = zip(*steps, strict=True)
-        states = {key: torch.cat([each[key] for each in each_state]) for key in state}
-        actions, entropies, probs, inputs = map(torch.cat, tensors)
-        rewards, goes_on = map(torch.stack, zip(*outcomes, strict=True))
-        before_last = {key: value[: rewards.numel()] for key, value in states.items()}
-        rewards = self._dream.shaped(before_last, actions[: rewards.numel()], rewards.flatten()).view_as(rewards)
-        values = self._critic.value(dynamics, inputs).view(len(steps), -1)
+        dynamics, (rows, horizon) = self._dynamics, errors.shape[:2]
+        states, actions, forecasts, drawn, rewards, goes_on = self._dream_beside(first, errors)
+        inputs = self._critic.inputs(dynamics, states, actions, forecasts)
+        values = self._critic.value(dynamics, inputs).view(horizon, rows)
         # The critic learns from returns whose first step is dreamed, and the actor raises their mix with its values.
         mixed, returns = [values[-1]], list[Tensor]()
-        for age in reversed(range(len(rewards))):
-            returns.insert(0, rewards[age].addcmul(goes_on[age], mixed[0], value=self._config.discount))
-            mixed.insert(0, values[age].lerp(returns[0], 1 - 1 / (2 * len(steps))))
+        for value, reward, chance in reversed(list(zip(values, rewards, goes_on, strict=False))):
+            returns.insert(0, reward.addcmul(chance, mixed[0], value=self._config.discount))
+            mixed.insert(0, value.lerp(returns[0], 1 - 1 / (2 * horizon)))
         alive = functional.pad(goes_on.detach().cumprod(0), (0, 0, 1, 0), value=1.0)
         gains = torch.cat(mixed)
         if self._layout.choices:
+            probs = drawn.log_probs.exp()
             gains = gains + self._gain_of_other_choices(states, actions.detach(), values.detach().flatten(), probs)
-        experience = _Experience(inputs[: rewards.numel()].detach(), torch.cat(returns).detach(), alive[:-1].flatten())
+        experience = _Experience(inputs[:-rows].detach(), torch.cat(returns).detach(), alive[:-1].flatten())
         weights = alive.flatten() / alive.sum()
-        return experience, gains @ weights, entropies @ weights
+        return experience, gains @ weights, drawn.entropy @ weights
+
+    def _dream_beside(self, state: State, errors: Tensor) -> tuple[State, Tensor, Tensor, Draw, Tensor, Tensor]:
+        """All steps in one batch; then rewards and chances of going on, `[T - 1, B]`.
+
+        Only what the next step needs is worked out step by step, since small operations cost more to call than to do.
+        """
+        dynamics, temperature, rows = self._dynamics, self._dream.temperature, len(errors)
+        visited, steps, unfinished = [state], [], []
+        for error in errors.unbind(1):
+            action, outputs, normal = self._draw(state)
+            steps.append((action, forecast := dynamics.forecast(state, action), outputs, normal))
+            if len(steps) < errors.shape[1]:
+                state, step = dynamics.imagine_beside(state, action, forecast, error, temperature)
+                for value in state.values():
+                    if value.requires_grad:
+                        value.register_hook(_clipped)
+                visited.append(state)
+                unfinished.append(step)
+        states = {key: torch.cat([each[key] for each in visited]) for key in state}
+        actions, forecasts, outputs, normal = map(torch.cat, zip(*steps, strict=True))
+        taken = {key: value[:-rows] for key, value in states.items()}, actions[:-rows]
+        own_errors = errors[:, :-1].transpose(0, 1).flatten(0, 1)
+        rewards, p_end = dynamics.outcomes_beside(*taken, torch.cat(unfinished), own_errors, temperature)
+        outcomes = self._dream.shaped(*taken, rewards).reshape(-1, rows), (1 - p_end).view(-1, rows)
+        return states, actions, forecasts, self._controller.draw(outputs, normal), *outcomes
 
     def _outputs(self, state: State, network: Perceptron | None = None) -> Tensor:
         outputs = (network or self._actor)(self._critic.standardise(self._dynamics.features(state)))
@@ -293,15 +305,15 @@ class ActorCriticTrainer(Trainer):
         return with_habit(outputs, habit)
 
     def _draw(self, state: State) -> tuple[Tensor, Tensor, Tensor]:
-        """An action, its entropy and its choices' probabilities. Gradients pass straight through a choice."""
+        """An action, and the outputs and noise that it came from. Gradients pass straight through a choice."""
         layout, outputs = self._layout, self._outputs(state)
-        action, entropy, log_probs, _ = self._controller.draw(
-            outputs, outputs.new_empty(len(outputs), layout.size).normal_()
-        )
-        probs = log_probs.exp()
+        normal = outputs.new_empty(len(outputs), layout.size).normal_()
+        scores, numbers = layout.split(self._controller.perturbed(outputs, normal))
+        action = layout.choose(scores.detach(), numbers.tanh())
         if layout.choices:
+            probs = layout.log_probs(layout.split(outputs)[0]).T.exp()
             action = action + functional.pad(probs - probs.detach(), (0, layout.continuous))
-        return action, entropy, probs
+        return action, outputs, normal
 
     def _fit_critic(self, experience: _Experience, rate: float) -> float:
         targets = self._critic.rescale(experience.returns, self._dynamics.typical_reward() / 10, self._target)

@@ -158,9 +158,21 @@ class DynamicsModel(nn.Module):
         return self.shape_noise(uniform).unflatten(0, batch.valid.shape)
 
     @torch.no_grad()
-    def imagine_beside(self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float) -> Step:
-        """Dream a step whose noise is one of `errors`. A model with a forecast lets gradients through."""
-        return self.imagine(copied(state), action, error, temperature)
+    def imagine_beside(
+        self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float
+    ) -> tuple[State, Tensor]:
+        """Dream a step whose noise is one of `errors`. A model with a forecast lets gradients through.
+
+        It gives the next state, and what `outcomes_beside` needs of the step.
+        """
+        following, reward, p_end = self.imagine(copied(state), action, error, temperature)
+        return following, torch.stack([reward, p_end], dim=1)
+
+    def outcomes_beside(
+        self, states: State, actions: Tensor, steps: Tensor, errors: Tensor, temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        """The rewards and chances of ending of such steps. No later step depends on them, so all are one batch."""
+        return steps[:, 0], steps[:, 1]
 
     def features(self, state: State) -> Tensor:
         return state["z"]

@@ -101,11 +101,19 @@ class Mlp(DynamicsModel):
         errors = torch.cat([(following - expected).unflatten(0, missed.shape), missed.unsqueeze(2)], dim=2)
         return errors * batch.has_next.unsqueeze(2)
 
-    def imagine_beside(self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float) -> Step:
+    def imagine_beside(
+        self, state: State, action: Tensor, forecast: Tensor, error: Tensor, temperature: float
+    ) -> tuple[State, Tensor]:
         """At a temperature of 1, a dream that takes the real actions is the real stretch."""
         z = self.expected_features(state, forecast).add(error[:, :-1], alpha=temperature**0.5)
-        rewards, end = self._outcome(self._inputs(state["z"], action), z)
-        return self._confined_step({}, z, rewards + functional.pad(error[:, -1:], (0, 1)) * temperature**0.5, end, None)
+        return {"z": z.clamp(*self.code_range)}, z
+
+    def outcomes_beside(
+        self, states: State, actions: Tensor, steps: Tensor, errors: Tensor, temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        rewards, end = self._outcome(self._inputs(states["z"], actions), steps)
+        rewards = rewards + functional.pad(errors[:, -1:], (0, 1)) * temperature**0.5
+        return self._confined_step({}, steps.detach(), rewards, end, None)[1:]
 
     def _inputs(self, z: Tensor, action: Tensor) -> Tensor:
         return torch.cat([self.standardise(z), action], dim=1)

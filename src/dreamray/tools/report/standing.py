@@ -93,7 +93,7 @@ class Standing:
             "level": "It had levelled off.",
             "unknown": "Too few rounds were scored to tell whether it was still rising.",
         }[self.trend]
-        if returns.target is None:
+        if returns.target is None and not (self.is_like_random or self.is_idle):
             return f"{text} With no target_return to judge by, that score may still be poor. {trend}"
         return text if self.reaches_target else f"{text} {trend}"
 

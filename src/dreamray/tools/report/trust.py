@@ -38,7 +38,7 @@ def _sentence(figures: Figures, steps: int) -> str:
     # A model that knows of the env's chance dreams steps that vary by as much as it misses them.
     if errors[0] < _NO_FORECAST and 1 / _MOST_FACTOR < figures.dynamics.uncertainty / errors[0] < _MOST_FACTOR:
         return f"Much is chance to the model ({error}), so it can be trusted only for the odds of 1 step{but}"
-    return f"The model can be trusted for 0 steps, since the first has {error}{f'; nor {doubts}' * bool(doubts)}."
+    return f"The model can be trusted for 0 steps, since the first has {error}."
 
 
 def dream_gap(figures: Figures) -> float:
