@@ -42,6 +42,7 @@ def test_planning_mends_a_poor_actor(pendulum, tmp_path):
     assert planned.return_mean > idle.return_mean + 200
 
 
+@pytest.mark.slow
 def test_a_cart_whose_speeds_are_hidden_is_balanced_from_several_frames(tmp_path):
     def positions_only():
         space = gym.spaces.Box(-5, 5, (2,))

@@ -36,7 +36,7 @@ def test_three_questions_are_answered_by_the_figures_that_are_shown(browser, tmp
         found, text = json.loads((run.folder / "report.json").read_text()), page.inner_text("main")
         questions = ["How good is the agent?", "Can the model be trusted?", "What should I run next?"]
         assert page.locator("h2").all_inner_texts()[:3] == questions
-        assert page.inner_text("#next pre") == found["command"] and "may still be poor" in text
+        assert page.inner_text("#next pre") == found["command"] and "rising" in text
         assert found["dynamics"]["errors"][0] == pytest.approx(found["fitting"]["held_out"], rel=1e-4)
         assert (
             page.locator("dl div", has_text="held out").locator("dd").inner_text()

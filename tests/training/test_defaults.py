@@ -1,14 +1,16 @@
 """The default config on pixels, by an env's id alone. `test_actor_critic.py` does the same on vectors."""
 
+import pytest
+
 import dreamray
 
 from helpers import registered
 from toy_envs import Beacon
 
-# Two threads wait for each other while other tests keep a core busy.
 ONE_CORE = ["workers=0", "threads=1", "device=cpu"]
 
 
+@pytest.mark.slow
 def test_pixels_are_learned_by_the_id_alone(tmp_path):
     with registered(Beacon, reward_threshold=9) as env_id:
         result = dreamray.train(env_id, *ONE_CORE, out=tmp_path, report=False, quiet=True).result

@@ -14,7 +14,7 @@ from dreamray.tools.report.wording import counted, number
 
 Stage = Literal["data", "codec", "dynamics", "controller", "exploitation", "none"]
 
-_LEAST_STEPS, _ENOUGH_PRIZES = 400, 100
+LEAST_STEPS, _ENOUGH_PRIZES = 400, 100
 _MOST_LOST = {"images": 0.5, "vectors": 0.15}
 # This is the share of an error that a little more training takes away.
 _MOST_GAIN = 0.3
@@ -51,9 +51,9 @@ def _share(stage: Stage, check: str, value: float, limit: float, finding: str, r
 def _of_the_data(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
     steps, rewards = figures.fitting.steps, figures.rewards
     found = f"The world model was fitted on only {counted(steps, 'step')}."
-    limit = f"over {_LEAST_STEPS}"
+    limit = f"over {LEAST_STEPS}"
     yield Sign(
-        "data", _LEAST_STEPS / steps, "Steps fitted on", number(steps), limit, found, remedies.more_random_play()
+        "data", LEAST_STEPS / steps, "Steps fitted on", number(steps), limit, found, remedies.more_random_play()
     )
     if figures.follows_goals or (rewards.has_signal and not Standing(figures).is_idle):
         return

@@ -7,7 +7,7 @@ from typing import Literal
 from dreamray.tools.report.command import next_command
 from dreamray.tools.report.figures import Figures
 from dreamray.tools.report.remedies import Remedies, Remedy
-from dreamray.tools.report.signs import Sign, Stage, read_signs
+from dreamray.tools.report.signs import LEAST_STEPS, Sign, Stage, read_signs
 from dreamray.tools.report.standing import Standing
 from dreamray.tools.report.trust import Trust, assess
 
@@ -68,7 +68,7 @@ def _cause(standing: Standing, signs: list[Sign], remedies: Remedies) -> _Cause:
     if standing.reaches_target:
         return _Cause("none", "It has done what was asked.", nothing)
     # The best reward seen says little about the best there is while there are few steps.
-    if standing.has_little_to_gain and not (strong and strong.stage == "data" and strong is signs[0]):
+    if standing.has_little_to_gain and (figures.returns.target is not None or figures.fitting.steps > LEAST_STEPS):
         has_target = figures.returns.target is not None
         found = "It has little left to gain." if has_target else "It earns nearly the most that the rewards seen allow."
         return _Cause("none", found, nothing)
