@@ -14,7 +14,7 @@ import torch
 import dreamray
 from dreamray import InputError, cli
 from dreamray.agents.agent import Agent
-from dreamray.agents.moments import beside_its_log
+from dreamray.agents.moments import beside_its_log, replaying_dream
 from dreamray.data.store import EpisodeStore
 from dreamray.models.held_out import HeldOut, best_unit_weight
 from dreamray.tools.play.controls import Controls
@@ -161,8 +161,10 @@ def test_onnx_and_python_agree_on_overrides_lost_sensors_and_strange_weather(run
 
 def test_the_page_to_play_on_names_the_columns(run):
     agent = Agent.load(run)
-    assert Game(agent, None).traces == list(Building.obs)
-    assert Controls(agent.config.spec, "").describe()["sliders"][0]["name"] == "valve"
+    game = Game(agent, replaying_dream(beside_its_log(agent, run)), lambda obs: None)
+    game.step(None)
+    assert game.traces == [*Building.obs, "reward"] and len(game.view()["dream"]["band"]) == len(game.traces)
+    assert Controls(agent.config.spec, agent.config.env).describe()["sliders"][0]["name"] == "valve"
 
 
 @pytest.mark.parametrize(("log", "reason"), [({"dither": 0}, "only ever followed"), ({"steps": 288}, "has only 2")])

@@ -34,6 +34,8 @@ from dreamray.training.stuck import stuck_share
 
 _DREAMS, _PLANNED_DREAMS = 64, 4
 _MOST_DREAM_STEPS = 1000
+# On fewer steps, a few surprises would look like a model that has memorised the others.
+_LEAST_SET_ASIDE = 300
 # Below this, the report also dreams at 1.
 _COLD = 0.7
 
@@ -174,7 +176,7 @@ class Examination:
         )
 
     def _fitting(self) -> Fitting:
-        agent, evidence = self.agent, self.evidence
+        agent, evidence, aside = self.agent, self.evidence, self.evidence.set_aside
         further = trials.fitted_further(agent, evidence.fitted.codes, self.pools)
         further.dynamics.precision = "fp32"
         return Fitting(
@@ -184,11 +186,13 @@ class Examination:
             has_held_out=evidence.held_out is not evidence.fitted,
             fitted=step_error(agent, evidence.fitted.codes),
             fitted_after_more_updates=step_error(further, evidence.fitted.codes),
-            set_aside=step_error(agent, evidence.set_aside.codes) if evidence.set_aside else None,
+            set_aside=step_error(agent, aside.codes)
+            if aside and aside.codes.lengths.sum() >= _LEAST_SET_ASIDE
+            else None,
             held_out=step_error(agent, evidence.held_out.codes),
             held_out_after_more_updates=step_error(further, evidence.held_out.codes),
             reward_gain_from_more_updates=reward_gain(agent, further, evidence.held_out.codes),
-            action_gain=action_gain(agent, (evidence.set_aside or evidence.held_out).codes),
+            action_gain=action_gain(agent, (aside or evidence.held_out).codes),
         )
 
     def _dream(self, agent: Agent, **changes: Any) -> Score:

@@ -52,9 +52,7 @@ def _of_the_data(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
     steps, rewards = figures.fitting.steps, figures.rewards
     found = f"The world model was fitted on only {counted(steps, 'step')}."
     limit = f"over {LEAST_STEPS}"
-    yield Sign(
-        "data", LEAST_STEPS / steps, "Steps fitted on", number(steps), limit, found, remedies.more_random_play()
-    )
+    yield Sign("data", LEAST_STEPS / steps, "Steps fitted on", number(steps), limit, found, remedies.more_random_play())
     if figures.follows_goals or (rewards.has_signal and not Standing(figures).is_idle):
         return
     prizes = rewards.prizes * rewards.has_signal
