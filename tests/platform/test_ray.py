@@ -146,7 +146,8 @@ def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(t
     errors = process.communicate(timeout=30)[1]
     assert "Traceback" not in errors and "SIGTERM received" not in errors, errors
     assert re.match(f"dreamray: .*{last_line}", errors.splitlines()[-1]), errors
-    assert process.returncode == code
+    # Once the raylet is gone, Ray's native code may end the process before it can exit by itself.
+    assert process.returncode == code or (stop is stop_as_slurm and process.returncode == 1)
     wait_until(lambda: not any(map(is_alive, children)), seconds=10)
     resumed, unbroken = (train_tiny("cartpole", tmp_path / name, slower) for name in ("stopped", "unbroken"))
     assert agent_bytes(resumed) == agent_bytes(unbroken)

@@ -41,7 +41,7 @@ def test_the_agent_is_paid_in_its_decoded_dream(run):
 
 
 def test_its_dream_can_be_played(run):
-    game = Game(Agent.load(run), None)
+    game = Game(Agent.load(run), None, lambda obs: None)
     while not game.is_over:
         game.step(None)
     assert 4 <= game.view()["step"] <= 8 and set(game.view()["dream"]["values"]) <= {0, 1, 2, 3}

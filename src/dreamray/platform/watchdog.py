@@ -37,16 +37,20 @@ def failing_with(processes: Iterable[psutil.Process], reaper: Reaper) -> Iterato
         return
     names, message, give_up_at = {process: process.name().removeprefix("ray::") for process in processes}, "", math.inf
 
+    def leave_word() -> None:
+        reaper.leave_word(f"dreamray: {INTERRUPTED if terminating.is_set() else message}")
+
     def watch() -> None:
         nonlocal message, give_up_at
+        if message:  # SIGTERM may be noticed after the deaths that it has caused.
+            leave_word()
         if time.monotonic() > give_up_at:
             # The main thread is stuck in Ray, which would end the process in a minute.
-            reaper.leave_word(f"dreamray: {INTERRUPTED if terminating.is_set() else message}")
             os._exit(INTERRUPTED_CODE if terminating.is_set() else 1)
         if not message and (dead := [name for process, name in names.items() if _has_ended(process)]):
             message = f"Ray's {dead[0]} process died, perhaps for want of memory; the same command resumes"
             give_up_at = time.monotonic() + _UNWINDING_SECONDS
-            reaper.leave_word(f"dreamray: {message}")
+            leave_word()
             ray_is_dead.set()
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
 

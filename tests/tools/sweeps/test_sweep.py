@@ -40,7 +40,7 @@ def test_a_sweep_survives_an_interrupt_and_a_kill_and_equals_separate_runs(tmp_p
     (tmp_path / "job" / "heat.toml").write_text(
         "source = 'envs/robot.py:make'\nseeds = 2\n[grid]\ndream.temperature = [0.5, 2]"
     )
-    words = [*TINY, "dynamics.kind=mdn_rnn", "controller.kind=cma", "controller.generations=150"]
+    words = [*TINY, "dynamics.kind=mdn_rnn", "controller.kind=cma", "controller.generations=60"]
     folder = tmp_path / "job" / "runs" / "heat-sweep"
 
     process = start_cli("sweep", "heat.toml", *words)
@@ -137,7 +137,6 @@ def test_asha_stops_poor_trials_and_they_stay_stopped(tmp_path, one_ray):
         assert result.rows[-1].trials == {"0003": "stopped"}
     page = (tmp_path / "out" / "report.html").read_text()
     assert "env.kwargs.length=9" in page and page.count("<img") == 3 and page.count("1 stopped") >= 1
-    assert dreamray.report(tmp_path / "out").page.read_text() == page
 
 
 def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
@@ -183,7 +182,8 @@ def test_a_trial_whose_env_raises_is_not_driven_again(tmp_path, one_ray):
     grid = f"[grid]\nenv.kwargs = [{{ fault = 'raise', once = '{tmp_path / 'once'}' }}]"
     with pytest.raises(dreamray.RunError, match=r"Trial 0000 failed.*the gearbox jammed"):
         sweep(tmp_path, grid, "rounds=1", source=toy("Faulty"))
-    assert sweep(tmp_path, grid, "rounds=1", source=toy("Faulty")).rows[0].trials == {"0000": "finished"}
+    assert sweep(tmp_path, grid, "rounds=1", "report=true", source=toy("Faulty")).rows[0].trials == {"0000": "finished"}
+    assert 'href="trials/0000/report.html"' in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.mark.slow

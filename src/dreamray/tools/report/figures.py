@@ -177,6 +177,7 @@ class Examination:
 
     def _fitting(self) -> Fitting:
         agent, evidence, aside = self.agent, self.evidence, self.evidence.set_aside
+        is_enough = aside and aside.codes.lengths.sum() >= _LEAST_SET_ASIDE
         further = trials.fitted_further(agent, evidence.fitted.codes, self.pools)
         further.dynamics.precision = "fp32"
         return Fitting(
@@ -186,9 +187,7 @@ class Examination:
             has_held_out=evidence.held_out is not evidence.fitted,
             fitted=step_error(agent, evidence.fitted.codes),
             fitted_after_more_updates=step_error(further, evidence.fitted.codes),
-            set_aside=step_error(agent, aside.codes)
-            if aside and aside.codes.lengths.sum() >= _LEAST_SET_ASIDE
-            else None,
+            set_aside=step_error(agent, aside.codes) if aside and is_enough else None,
             held_out=step_error(agent, evidence.held_out.codes),
             held_out_after_more_updates=step_error(further, evidence.held_out.codes),
             reward_gain_from_more_updates=reward_gain(agent, further, evidence.held_out.codes),
