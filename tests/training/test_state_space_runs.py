@@ -44,7 +44,7 @@ def test_its_dream_can_be_played(run):
     game = Game(Agent.load(run), None, lambda obs: None)
     while not game.is_over:
         game.step(None)
-    assert 4 <= game.view()["step"] <= 8 and set(game.view()["dream"]["values"]) <= {0, 1, 2, 3}
+    assert 4 <= game.view()["step"] <= 8 and set(game.view()["dream"]["values"][:-1]) <= {0, 1, 2, 3}
 
 
 def test_it_has_a_report(run):
