@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import functools
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+HEADINGS = ("Feature", "Through", "Inputs", "Seconds", "MB", "Limit", "Its seconds", "Ratio")
 CRANE = f"{HERE / 'crane.py'}:make"
 BRIEF = "rounds=1 report=false evaluation.checks=0 evaluation.episodes=4 evaluation.selection_episodes=4"
 BRIEF += " dynamics.updates=100 controller.ppo.iterations=10 controller.cma.generations=3"
@@ -272,7 +274,7 @@ def measure(row: Row, size: int, as_command: bool) -> tuple[float, float, float]
     return seconds, megabytes, limit
 
 
-def line(row: Row, as_command: bool) -> str:
+def figures(row: Row, as_command: bool) -> dict[str, str]:
     seconds, megabytes, limits = zip(*(measure(row, size, as_command) for size in row.sizes), strict=True)
     ratios = [own / limit for own, limit in zip(seconds, limits, strict=True)]
 
@@ -281,13 +283,14 @@ def line(row: Row, as_command: bool) -> str:
 
     cells = [row.name, "command" if as_command else "Python", f"{each(row.sizes, ',')} {row.unit}" * bool(row.unit)]
     cells += [each(seconds, ".3g"), each(megabytes, ",.0f"), row.limit_name, each(limits, ".2g"), each(ratios, ".1f")]
-    return f"| {' | '.join(cells)} |"
+    return dict(zip(HEADINGS, cells, strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="time the rows whose name starts with one of these")
     parser.add_argument("--inputs", type=Path, help="a folder that keeps the inputs from one call to the next")
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each row, in place of a table")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.inputs or Path(scratch)).mkdir(exist_ok=True)
@@ -295,11 +298,13 @@ def main() -> None:
             if not Path("sweep-20.toml").exists():
                 # A child's peak memory starts at its parent's, so this process stays small.
                 run(["-c", f"{PREAMBLE}\nimport everything; everything.prepare()"])
-            print("| Feature | Through | Inputs | Seconds | MB | Limit | Its seconds | Ratio |\n" + "|---" * 8 + "|")
+            if not arguments.json:
+                print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
             for row in rows():
                 if any(row.name.startswith(word) for word in arguments.words or [""]):
                     for as_command in [True] * bool(row.command) + [False] * bool(row.call):
-                        print(line(row, as_command), flush=True)
+                        cells = figures(row, as_command)
+                        print(json.dumps(cells) if arguments.json else f"| {' | '.join(cells.values())} |", flush=True)
 
 
 if __name__ == "__main__":

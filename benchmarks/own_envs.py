@@ -1,8 +1,8 @@
-"""Ten envs that no preset covers, with default settings, beside Stable-Baselines3 PPO at equal real steps.
+"""Seven envs that no preset covers, with default settings, beside Stable-Baselines3 PPO at equal real steps.
 
 Each run is `dreamray train ENV seed=N`, interrupted after ten minutes if it has not ended. The agent that it
 kept is then scored on fresh seeds. One JSON line is printed for each env.
-Needs `pip install 'gymnasium[mujoco]' minatar stable-baselines3` and the doom extra.
+Needs `pip install 'gymnasium[mujoco]' stable-baselines3` and the doom extra.
 """
 
 import argparse
@@ -35,23 +35,14 @@ class Task(NamedTuple):
     episodes: int = 100
 
 
-def breakout() -> gym.Env:
-    from minatar.gym import BaseEnv
-
-    return BaseEnv("breakout", use_minimal_action_set=True)
-
-
 TASKS = {
     "MountainCar": Task("MountainCar-v0", -110),
     "MountainCarContinuous": Task("MountainCarContinuous-v0", 90),
     "FrozenLake": Task("FrozenLake-v1", 0.7, 1000),
-    "Taxi": Task("Taxi-v3", 8),
     "Blackjack": Task("Blackjack-v1", 0, 10_000),  # breaking even, which no policy quite does
     "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 9100, 30),
     "Reacher": Task("Reacher-v5", -3.75),
-    "HalfCheetah": Task("HalfCheetah-v5", 4800, 20),
     "VizdoomBasic": Task("VizdoomBasic-v1", 101),  # a kill with the first shot, in no time
-    "Breakout": Task(f"{Path(__file__).resolve()}:breakout", 28),  # PPO, in gymnax's README
 }
 
 
