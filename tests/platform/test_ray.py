@@ -63,6 +63,7 @@ def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
 @pytest.mark.parametrize("settings", [FREQUENT, ONLINE], ids=["actor_critic", "a2c"])
 def test_a_controller_that_trains_meanwhile_gives_the_same_agent_on_any_workers(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(overlap, "LEAST_STEPS", 0)
+    monkeypatch.setattr(overlap, "SMALL_CYCLE", 1)
     start, actors = RayWorkers.start, []
 
     def start_and_once_kill(workers, work):

@@ -53,6 +53,7 @@ def everything(run):
 )
 def test_a_disk_that_keeps_filling_up_changes_nothing(tmp_path, monkeypatch, source, settings):
     monkeypatch.setattr(overlap, "LEAST_STEPS", 250)
+    monkeypatch.setattr(overlap, "SMALL_CYCLE", 1)
     unbroken = train_tiny(source, tmp_path / "unbroken", *settings)
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     write_checkpoint, writes = RunFolder.write_checkpoint, itertools.count(1)

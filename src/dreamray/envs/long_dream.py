@@ -9,7 +9,7 @@ from torch import Tensor
 from dreamray.core.protocols import State, Step, World
 from dreamray.envs.dream import Dream, LockstepDream
 
-MOST_DREAMED_STEPS = 10_000
+MOST_DREAMED_STEPS = 2000
 
 
 def for_scoring(dream: Dream) -> World:

@@ -139,9 +139,10 @@ class Budget:
         return max(1, min(limits)) if limits else None
 
     @property
-    def for_confirming(self) -> int | None:
+    def for_confirming(self) -> int:
         """This takes the place of `for_selection` while a round's episodes are on target."""
-        return max(self._config.evaluation.selection_steps, _room_to_confirm(self._config)) or None
+        config = self._config
+        return max(config.evaluation.selection_steps, _room_to_confirm(config)) or _most_for_selection(config)
 
     @property
     def checks(self) -> int:

@@ -40,8 +40,9 @@ class RunState:
         # What the checkpoint holds of the job and of the trainers that this process has not made yet.
         self._saved_job, self._saved_trainers = under_prefix("job", tensors), under_prefix("trainers", tensors)
         self._trainers: dict[str, Trainer] = {}
-        # This takes in the result of training that is under way elsewhere. No checkpoint can be taken before.
-        self.pending: Callable[[], None] | None = None
+        # The controller's training that is under way elsewhere, and its result until the agent takes that in.
+        self._wait: Callable[[], dict[str, Tensor]] | None = None
+        self._trained = under_prefix("trained", tensors)
         self._counted_until = self._saved_at = began
         self._activity, self._slowness = "start", 1.0
         if tensors:
@@ -111,16 +112,35 @@ class RunState:
         self.display.run(f"round {self.progress.round} {title:<10}", job, after_update, is_brief)
 
     @property
+    def is_waiting(self) -> bool:
+        """A checkpoint would have to wait for the controller's training."""
+        return self._wait is not None
+
+    @property
     def is_due(self) -> bool:
-        return not self.pending and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
+        return not self.is_waiting and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
+
+    def expect(self, wait: Callable[[], dict[str, Tensor]]) -> None:
+        self._wait = wait
 
     def catch_up(self) -> None:
-        if self.pending:
-            self.begin("controller")
-            self.pending()
-        self.pending = None
+        """Gives the agent and its trainer what they have learned elsewhere."""
+        self._receive()
+        trained, self._trained, progress = self._trained, {}, self.progress
+        if not trained:
+            return
+        self.agent.controller.load_state_dict(under_prefix("controller", trained))
+        self.forget("controller")
+        self._saved_trainers |= with_prefix("controller", under_prefix("trainer", trained))
+        progress.dream_steps += int(trained["dream_steps"])
+        before, metrics = progress.counts.get("controller", 0), under_prefix("metrics", trained)
+        for values in zip(*(metrics[name].tolist() for name in sorted(metrics)), strict=True):
+            row = dict(zip(sorted(metrics), values, strict=True))
+            progress.counts["controller"] = before + int(row.pop("done"))
+            self.logger.scalars("controller", progress.round, progress.counts["controller"], row)
 
     def save(self, job: Resumable | None = None) -> None:
+        self._receive()
         self.count_time()
         if has_logged := self.step_log.path.exists():
             for shard in in_shards(self.step_log.read().unstored, self.store.spec):
@@ -128,7 +148,7 @@ class RunState:
             self.progress.step_logs += 1
         self.progress.shards, self.progress.metrics_bytes = len(self.store.shards), self.logger.metrics_bytes
         tensors = self.agent.tensors() | with_prefix("job", job.state_dict() if job else self._saved_job)
-        tensors |= with_prefix("trainers", self._saved_trainers)
+        tensors |= with_prefix("trainers", self._saved_trainers) | with_prefix("trained", self._trained)
         for name, trainer in self._trainers.items():
             tensors |= with_prefix(f"trainers.{name}", trainer.state_dict())
         self.folder.write_checkpoint(self.progress, tensors)
@@ -136,6 +156,13 @@ class RunState:
             self.step_log.move_on(self.folder.step_log(self.progress.step_logs))
         self._saved_at = time.monotonic()
         self._slowness = max(1.0, (self._saved_at - self._counted_until) / _USUAL_WRITE_SECONDS)
+
+    def _receive(self) -> None:
+        if self._wait:
+            activity = self._activity
+            self.begin("controller")
+            self._trained, self._wait = self._wait(), None
+            self.begin(activity)
 
     def close(self) -> None:
         try:

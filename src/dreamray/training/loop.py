@@ -33,13 +33,14 @@ from dreamray.training.finetune import Finetuning
 from dreamray.training.folder import RunFolder
 from dreamray.training.last_evaluation import estimated_returns, evaluate_last, first_seed
 from dreamray.training.model_stages import ModelStages
+from dreamray.training.overlap import goes_on_through_selection
 from dreamray.training.pools import WorkerPools
 from dreamray.training.records import STAGES, Progress, Result, RoundRecord, StopReason
 from dreamray.training.recovery import recover_steps
 from dreamray.training.stuck import stuck_share
 
-_DREAM_SCORE_EPISODES = 128
-_PLANNED_DREAMS = 8
+# A round's agent is scored in dreams of about so many steps in all.
+_DREAM_SCORE_STEPS, _LEAST_DREAMS, _MOST_DREAMS = 64_000, 8, 128
 _MUCH_STUCK = 0.4
 _RECENT_EPISODES, _LEAST_USUAL_STEPS, _MOST_TIMES_USUAL = 32, 12, 4
 
@@ -124,9 +125,12 @@ class CoTraining:
             work[progress.stage](derive_seed(self._config.seed, self._round, name, *counts))
             goes_on = name == "controller" and self._config.collect.every and self._budget.to_collect
             progress.stage, progress.recovered_steps = 0 if goes_on else (progress.stage + 1) % len(STAGES), 0
-            if STAGES[progress.stage] in ("controller", "select"):
+            following = STAGES[progress.stage]
+            if following == "controller" or (following == "select" and not goes_on_through_selection(progress)):
                 state.catch_up()
-            if state.is_due or name == "select" or not self._config.collect.every:
+            # The next cycle takes a checkpoint anyway, but a rig's steps are worth waiting for.
+            ends_round = name == "select" and (self._config.env.rig or not state.is_waiting)
+            if state.is_due or ends_round or not self._config.collect.every:
                 state.save()
         return self._finish(reason)
 
@@ -212,7 +216,8 @@ class CoTraining:
         if plant := self._models.plant():
             progress.estimate, progress.goal_mark = plant.judge(seed), goal_mark(config)
         self._models.chart()
-        dreams = _PLANNED_DREAMS if self._agent.follows_goals else _DREAM_SCORE_EPISODES
+        affordable = _DREAM_SCORE_STEPS * config.env.action_repeat // max(1, progress.longest_episode)
+        dreams = _LEAST_DREAMS if self._agent.follows_goals else min(max(affordable, _LEAST_DREAMS), _MOST_DREAMS)
         dreamed = estimated_returns(progress, self._agent, [training_seed(seed, "dream", n) for n in range(dreams)])
         dream_return, temperature = float(dreamed.mean()), self._agent.temperature
         # Not against the kept round alone, or a row of slightly worse agents could add up.
@@ -269,7 +274,7 @@ class CoTraining:
     def _reached_target(self) -> bool:
         best, target = self._best().selection, self._config.target_return
         evaluation, limit = self._config.evaluation, self._config.env.step_limit
-        fitting = (self._budget.for_confirming or math.inf) / limit
+        fitting = self._budget.for_confirming / limit
         if best is None or target is None or best.episodes < min(evaluation.selection_episodes, fitting):
             return False
         return best.return_mean - 2 * best.error >= target
@@ -314,6 +319,8 @@ class CoTraining:
 
     def _finish(self, reason: StopReason) -> Result:
         state, progress = self._state, self.progress
+        if state.is_waiting:
+            state.save()
         if self._config.finetune.steps and progress.finetuned_round != progress.best_round:
             self._finetune()
         score = evaluate_last(state, self._pools)

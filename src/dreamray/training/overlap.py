@@ -5,30 +5,27 @@ same whether or not the two really run at once.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle, Trainer
 from dreamray.core.devices import moved
-from dreamray.core.job import Metrics
 from dreamray.core.seeds import seeded
+from dreamray.core.tensor_file import with_prefix
 from dreamray.core.threads import torch_threads
 from dreamray.training.checkpoint import RunState
 from dreamray.training.pools import WorkerPools
+from dreamray.training.records import Progress
 
 # Before so many agent steps, one cycle's delay would be a large share of them.
 LEAST_STEPS = 2000
+# As a share of all real steps so far.
+SMALL_CYCLE = 0.1
 # A larger replay buffer would take too long to send in every cycle.
 _MOST_BYTES_SENT = 2**28
-
-
-class _Trained(NamedTuple):
-    controller: dict[str, Tensor]
-    trainer: dict[str, Tensor]
-    history: list[tuple[int, Metrics]]
-    dream_steps: int
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,8 @@ class _Training:
     saved: dict[str, Tensor]
     device: str
 
-    def __call__(self) -> _Trained:
+    def __call__(self) -> dict[str, Tensor]:
+        """In the form that `RunState.catch_up` takes, which a checkpoint can hold."""
         cycle = replace(self.cycle, payload=self.cycle.payload.on(self.device))
         agent, history = cycle.payload.agent, []
         with seeded(0), torch_threads(1):
@@ -47,11 +45,19 @@ class _Training:
             trainer.load_state_dict(self.saved)
             trainer.begin(cycle)
             while not trainer.finished:
-                metrics = trainer.update()
-                history.append((trainer.done, metrics))
-        steps = trainer.steps
+                history.append(trainer.update() | {"done": trainer.done})
+        trained = {"dream_steps": torch.tensor(trainer.steps)}
+        for name in history[0] if history else ():
+            trained[f"metrics.{name}"] = torch.tensor([each[name] for each in history], dtype=torch.float64)
         trainer.end()
-        return moved(_Trained(agent.controller.state_dict(), trainer.state_dict(), history, steps), "cpu")
+        trained |= with_prefix("controller", agent.controller.state_dict())
+        return moved(trained | with_prefix("trainer", trainer.state_dict()), "cpu")
+
+
+def goes_on_through_selection(progress: Progress) -> bool:
+    """A round's agent may lack its last cycle, if that is a small part of the run and another round will use it."""
+    cycle_steps = progress.round_steps / max(1, progress.round_cycles)
+    return progress.round < progress.config.rounds and cycle_steps <= SMALL_CYCLE * progress.real_steps
 
 
 def train_elsewhere(state: RunState, pools: WorkerPools, trainer: Trainer, cycle: Cycle) -> bool:
@@ -65,19 +71,7 @@ def train_elsewhere(state: RunState, pools: WorkerPools, trainer: Trainer, cycle
     workers = pools.fitter if on_gpu else pools.here if cycle.replay.nbytes > _MOST_BYTES_SENT else pools.learner
     payload = replace(cycle.payload, agent=Agent.restore(state.agent.config, state.agent.tensors()))
     alone = replace(cycle, payload=payload, replay=cycle.replay.detached())
-    wait = workers.start(_Training(alone, trainer.state_dict(), workers.device))
-
-    def catch_up() -> None:
-        trained = wait()
-        state.agent.controller.load_state_dict(trained.controller)
-        trainer.load_state_dict(trained.trainer)
-        progress.dream_steps += trained.dream_steps
-        before = progress.counts.get("controller", 0)
-        for done, metrics in trained.history:
-            state.logger.scalars("controller", progress.round, before + done, metrics)
-            progress.counts["controller"] = before + done
-
-    state.pending = catch_up
+    state.expect(workers.start(_Training(alone, trainer.state_dict(), workers.device)))
     if not overlaps:
         state.catch_up()
     return True
