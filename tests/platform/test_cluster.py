@@ -42,6 +42,7 @@ def kill_actors(title):
         actor.kill()
 
 
+@pytest.mark.slow
 def test_nodes_that_come_and_go_cost_only_time(tmp_path, cluster, monkeypatch):
     settings = ["controller.kind=cma", "controller.generations=100", f"env.kwargs.log={tmp_path / 'log'}"]
     first = cluster.add_node(num_cpus=2)

@@ -60,7 +60,7 @@ def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     assert runs[0].result.rounds == runs[1].result.rounds
 
 
-@pytest.mark.parametrize("settings", [FREQUENT, ONLINE], ids=["actor_critic", "a2c"])
+@pytest.mark.parametrize("settings", [FREQUENT, pytest.param(ONLINE, marks=pytest.mark.slow)], ids=["actor_critic", "a2c"])
 def test_a_controller_that_trains_meanwhile_gives_the_same_agent_on_any_workers(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(overlap, "LEAST_STEPS", 0)
     monkeypatch.setattr(overlap, "SMALL_CYCLE", 1)
@@ -131,8 +131,8 @@ def kill_the_raylet(process):
     ("stop", "code", "last_line"),
     [
         pytest.param(lambda process: os.killpg(process.pid, signal.SIGINT), 130, "interrupted", id="ctrl-c"),
-        pytest.param(psutil.Process.terminate, 130, "interrupted", id="kubernetes"),
-        pytest.param(stop_as_slurm, 130, "interrupted", id="slurm"),
+        pytest.param(psutil.Process.terminate, 130, "interrupted", id="kubernetes", marks=pytest.mark.slow),
+        pytest.param(stop_as_slurm, 130, "interrupted", id="slurm", marks=pytest.mark.slow),
         pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill"),
         # Ray's native code may notice first and end the process, and then the reaper cannot name the raylet.
         pytest.param(kill_the_raylet, 1, "Ray('s raylet process)? died", id="ray dies"),

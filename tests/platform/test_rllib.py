@@ -93,6 +93,7 @@ def test_actions_of_several_parts_are_learned(tmp_path, algorithm):
     assert run.result.return_mean > 2.2
 
 
+@pytest.mark.slow
 def test_ppo_learns_from_pixels_on_env_runners_and_leaves_the_process_as_it_was(tmp_path):
     before = torch.are_deterministic_algorithms_enabled(), set(Path.home().glob("ray_results/*"))
     words = [word for word in BEACON if not word.startswith("controller.")]

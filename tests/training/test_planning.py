@@ -88,6 +88,7 @@ def test_steps_whose_actions_change_only_the_reward_are_not_stuck(cartpole_run):
     assert (stuck_share(store.view([still])), stuck_share(store.view([paid]))) == (1, 0)
 
 
+@pytest.mark.slow
 def test_the_pendulum_is_swung_up_from_pixels(tmp_path):
     quick = ["workers=0", "threads=1", "dynamics.updates=500", "collect.steps=6000", "evaluation.episodes=4"]
     assert dreamray.train("pixel-pendulum", *quick, out=tmp_path, quiet=True).result.return_mean > 30

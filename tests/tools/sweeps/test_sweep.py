@@ -127,6 +127,7 @@ def test_shared_stages_are_computed_once_even_without_a_disk(tmp_path, one_ray, 
     assert agent_bytes(tmp_path / "bucket/sweep/trials/0003") == agent_bytes(alone)
 
 
+@pytest.mark.slow
 def test_asha_stops_poor_trials_and_they_stay_stopped(tmp_path, one_ray):
     # The longer its episodes, the more the Counting env pays.
     text = "scheduler = 'asha'\n[grid]\nenv.kwargs.length = [9, 8, 3, 2]"
@@ -139,6 +140,7 @@ def test_asha_stops_poor_trials_and_they_stay_stopped(tmp_path, one_ray):
     assert "env.kwargs.length=9" in page and page.count("<img") == 3 and page.count("1 stopped") >= 1
 
 
+@pytest.mark.slow
 def test_pbt_hands_the_better_run_to_the_worse_trial(tmp_path, one_ray):
     text = "scheduler = 'pbt'\nsamples = 3\n[random]\ndream.temperature = { uniform = [0.5, 2] }"
     result = sweep(tmp_path, text, "rounds=3", "env.max_steps=200")
