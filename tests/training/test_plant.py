@@ -195,6 +195,17 @@ def test_new_limits_refit_no_model_and_hold_for_every_action(tmp_path):
     assert actions.min() >= 30 and actions.max() <= 55 and 1.49 < abs(np.diff(actions)).max() <= 1.5
 
 
+def test_the_manuals_next_month_adds_a_round(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file, start in (("plant.csv", "2026-01-01"), ("february.csv", "2026-02-01")):
+        write_log(Path(file), Building, Logged(Building), 700, 0, start)
+    page = (ROOT / "docs" / "plant-logs.md").read_text().replace("\\\n", "")
+    Path("goal.py").write_text(re.findall(r"```py\n(# goal.py.*?)```", page, re.DOTALL)[0])
+    for command, *words in map(shlex.split, re.findall(r"^dreamray ((?:import|train) .*)", page, re.MULTILINE)):
+        assert cli.main([command, *words, *QUICK * (command == "train")]) == 0, words
+    assert len(json.loads(Path("run/result.json").read_text())["rounds"]) == 2
+
+
 def test_an_appended_log_adds_a_round(tmp_path):
     assert "has only" in train(logs_of(tmp_path, steps=400)).result.estimate.reason
     run = train(logs_of(tmp_path, steps=500, start="2026-02-01", append=True))
