@@ -60,7 +60,9 @@ def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     assert runs[0].result.rounds == runs[1].result.rounds
 
 
-@pytest.mark.parametrize("settings", [FREQUENT, pytest.param(ONLINE, marks=pytest.mark.slow)], ids=["actor_critic", "a2c"])
+@pytest.mark.parametrize(
+    "settings", [FREQUENT, pytest.param(ONLINE, marks=pytest.mark.slow)], ids=["actor_critic", "a2c"]
+)
 def test_a_controller_that_trains_meanwhile_gives_the_same_agent_on_any_workers(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(overlap, "LEAST_STEPS", 0)
     monkeypatch.setattr(overlap, "SMALL_CYCLE", 1)
