@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from dreamray.core.protocols import select_rows
 from dreamray.models.machine.config import MachineConfig
-from dreamray.models.machine.protocol import Recall, training_pass, visible_steps
+from dreamray.models.machine.protocol import training_pass, visible_steps
+from dreamray.models.machine.recall import Recall
 from dreamray.models.machine.transformer import Transformer, shifted
 
 ROWS, STEPS, SIZE = 3, 9, 6
@@ -154,6 +155,21 @@ def test_a_stage_acts_in_training_only(stage):
 def test_a_mask_hides_its_share_of_each_row_rounded_up(share, steps):
     hidden = (~visible_steps(torch.zeros(4, steps), share)).sum(1)
     assert (hidden == hidden[0]).all() and share * steps - 1e-4 <= hidden[0] < share * steps + 1
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_the_recall_loss_and_its_gradients_equal_the_plain_ones(columns):
+    torch.manual_seed(0)
+    recall = Recall(columns, MachineConfig(hidden=SIZE, recall_future=2, recall_past=1, recall_stride=3))
+    states, known = torch.randn(ROWS, STEPS, SIZE, requires_grad=True), torch.rand(ROWS, STEPS) < 0.8
+    targets, plain = torch.randn(ROWS, STEPS, columns), 0
+    for head, offset, weight in zip(recall.heads, (2, 5, -1), (2, 1, 1), strict=True):
+        steps = torch.arange(max(0, -offset), min(STEPS, STEPS - offset))
+        errors = (head(states[:, steps]) - targets[:, steps + offset]).square()
+        plain = plain + weight / 4 * errors[known[:, steps + offset]].mean()
+    own = recall.loss(states, targets.where(known.unsqueeze(2), math.nan), known)
+    found = [[loss, *torch.autograd.grad(3 * loss, [states, *recall.parameters()])] for loss in (own, plain)]
+    torch.testing.assert_close(*found)
 
 
 @torch.no_grad()

@@ -9,7 +9,8 @@ from torch import Tensor
 from dreamray.core.episode import Batch
 from dreamray.core.protocols import State
 from dreamray.models.machine.config import MachineConfig
-from dreamray.models.machine.protocol import Recall, training_pass
+from dreamray.models.machine.protocol import training_pass
+from dreamray.models.machine.recall import Recall
 from dreamray.models.machine.transformer import Transformer
 from dreamray.models.mixture_dynamics import MixtureDynamics, MixtureDynamicsConfig, Pack, Remember
 

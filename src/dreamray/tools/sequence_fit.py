@@ -14,7 +14,8 @@ from dreamray.core.seeds import derive_seed, seeded
 from dreamray.core.soap import Soap
 from dreamray.core.tensor_file import under_prefix, with_prefix
 from dreamray.models.encoders.vector import spread
-from dreamray.models.machine.protocol import Recall, masked_mse, training_pass
+from dreamray.models.machine.protocol import masked_mse, training_pass
+from dreamray.models.machine.recall import Recall
 from dreamray.models.machine.sequences import Channels, SequenceMachine, decoding_loss, known_lengths, known_steps
 
 _WARM_UP_SHARE = 0.04

@@ -25,17 +25,18 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "clip": functional.hardtanh,
     "sin": torch.sin,
 }
+_attention = functional.scaled_dot_product_attention
 _PLAIN_DROPOUT = 0.1
 _QUERIES_AT_ONCE = 128
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, outputs))
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-def _attention(query: Tensor, key_value: Tensor, bias: Tensor) -> Tensor:
-    key, value = key_value.unbind(1)
-    return functional.scaled_dot_product_attention(query, key, value, bias)
+def _add_product(base: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`addcmul`, whose gradient takes twice as many passes as this one's."""
+    return base + left * right
 
 
 class _Block(nn.Module):
@@ -61,13 +62,14 @@ class _Block(nn.Module):
         widen, narrow = (self.widen.weight, self.widen.bias), (self.narrow.weight, self.narrow.bias)
         linear, norm, shape, is_plain = functional.linear, torch.layer_norm, scale_1.shape, not self.conditions
         drop = partial(functional.dropout, p=_PLAIN_DROPOUT, training=self.training)
+        add_product = _add_product if torch.is_grad_enabled() else torch.addcmul
 
         def block(h: Tensor, modulation: Tensor, attend: _Attend) -> Tensor:
             b1, g1, a1, b2, g2, a2 = modulation.chunk(6, -1)
-            attended = attend(linear(torch.addcmul(b1, g1, norm(h, shape, scale_1, shift_1)), attention_in))
-            h = torch.addcmul(h, a1, linear(attended, attention_out))
-            wide = linear(torch.addcmul(b2, g2, norm(h, shape, scale_2, shift_2)), *widen)
-            return torch.addcmul(h, a2, linear(drop(wide.relu()) if is_plain else functional.gelu(wide), *narrow))
+            attended = attend(linear(add_product(b1, g1, norm(h, shape, scale_1, shift_1)), attention_in))
+            h = add_product(h, a1, linear(attended, attention_out))
+            wide = linear(add_product(b2, g2, norm(h, shape, scale_2, shift_2)), *widen)
+            return add_product(h, a2, linear(drop(wide.relu()) if is_plain else functional.gelu(wide), *narrow))
 
         return block
 
@@ -127,25 +129,25 @@ class Transformer(nn.Module):
         biases = [self._bias(times[asking, None] - times[asked]).unsqueeze(0) for asking, asked in stretches]
 
         def attend(layer: int, projected: Tensor) -> Tensor:
-            query, key_value = (
-                projected.unflatten(2, (3, self.config.heads, -1)).permute(0, 2, 3, 1, 4).split([1, 2], 1)
-            )
+            by_head = projected.unflatten(2, (3, self.config.heads, -1))
             if memory is not None:
-                ring = memory[f"cache_{layer}"]
-                memory[f"cache_{layer}"] = ring.index_copy(
-                    3, times[-reach:] % reach, key_value[:, :, :, -reach:].to(ring)
-                )
+                ring, latest = memory[f"cache_{layer}"], by_head[:, -reach:, 1:].permute(0, 2, 3, 1, 4)
+                memory[f"cache_{layer}"] = ring.index_copy(3, times[-reach:] % reach, latest.to(ring))
             if local or reach == 1:
                 return projected[..., -size:]
+            # Split before they are transposed, their gradients are joined in the order that the projection needs.
+            query, key, value = (each.transpose(1, 2) for each in by_head.unbind(2))
+            if len(stretches) == 1:  # The gradient of a slice is a copy, even if that is of everything.
+                return _attention(query, key, value, biases[0]).transpose(1, 2).flatten(2)
             attended = [
-                _attention(query[:, 0, :, asking], key_value[..., asked, :], bias).transpose(1, 2)
+                _attention(query[:, :, asking], key[:, :, asked], value[:, :, asked], bias).transpose(1, 2)
                 for (asking, asked), bias in zip(stretches, biases, strict=True)
             ]
             return torch.cat(attended, dim=1).flatten(2)
 
         if memory is not None:
             memory["position"] = memory["position"] + steps
-        return self._bind()(states, senses, attend)
+        return self._bind()(states.contiguous(), senses, attend)
 
     def fresh_memory(self, rows: int) -> State:
         config = self.config
@@ -175,7 +177,7 @@ class Transformer(nn.Module):
             def attend(layer: int, projected: Tensor) -> Tensor:
                 projected = projected.view(rows, 3, heads, 1, -1)
                 ring = memory[f"cache_{layer}"] = write(memory[f"cache_{layer}"], 3, index, projected[:, 1:])
-                return _attention(projected[:, 0], ring, bias).reshape(rows, -1)
+                return _attention(projected[:, 0], *ring.unbind(1), bias).reshape(rows, -1)
 
             memory["position"] = position + 1
             return run(state, senses, attend)
