@@ -37,6 +37,17 @@ def test_temperature_divides_the_logits_and_multiplies_the_variance(temperature)
     assert samples[samples > 0].var().item() == pytest.approx(temperature, rel=0.04)
 
 
+@pytest.mark.parametrize(("components", "joint"), [(1, False), (4, False), (4, True)])
+def test_a_sample_equals_the_plain_one(components, joint):
+    torch.manual_seed(0)
+    mixture = Mixture(size=5, components=components, joint=joint)
+    output, noise = 3 * torch.randn(50, mixture.output_size), torch.randn(50, mixture.noise_size)
+    logits, mean, log_std = mixture.split(output)
+    chosen = (logits + 0.7 * noise[:, :-5].view_as(logits)).argmax(1, keepdim=True)
+    mean, std = (each.take_along_dim(chosen, 1)[:, 0] for each in (mean, log_std.clamp(-5, 2).exp()))
+    torch.testing.assert_close(mixture.sample(output, noise, 0.7), mean + std * math.sqrt(0.7) * noise[:, -5:])
+
+
 def test_tied_components_are_not_added_up():
     mixture = Mixture(size=1, components=3, joint=False)
     output = torch.tensor([[0.0, 0, 0, 5, 6, 7, 0, 0, 0]])

@@ -5,9 +5,10 @@ from dreamray.models.products import cpu_precision, make_product
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.01), ("int8", 0.02)])
-def test_products_are_close_to_the_exact_one(precision, tolerance):
+@pytest.mark.parametrize("outputs", [3, 600])
+def test_products_are_close_to_the_exact_one(precision, tolerance, outputs):
     torch.manual_seed(0)
-    weight, bias = torch.randn(300, 200), torch.randn(300)
+    weight, bias = torch.randn(outputs, 200), torch.randn(outputs)
     low = torch.randn(200) - 1
     high = low + 2 * torch.rand(200)
     high[0] = low[0]  # an input that never varies

@@ -63,7 +63,7 @@ class MdnRnn(MixtureDynamics):
             return self.lstm(torch.cat([self.stem(current), batch.action], dim=2))[0], {}
 
     def _pack_memory(self, pack: Pack, input_range: Tensor) -> Remember:
-        """tanh(x) is 2 sigmoid(2x) - 1 here, since torch's sigmoid is over three times faster."""
+        """The candidate's tanh(x) is 2 sigmoid(2x) - 1 here, so that one pass opens all four gates."""
         if not self.config.hidden:
             return lambda state, action: {"h": state["h"], "c": state["c"]}
         lstm = self.lstm.state_dict()
@@ -79,8 +79,7 @@ class MdnRnn(MixtureDynamics):
             opened = gates(torch.cat([self.stem(state["z"]), action, state["h"]], dim=1)).sigmoid_()
             write, keep, candidate, show = opened.chunk(4, dim=1)
             c = state["c"].mul_(keep).sub_(write).addcmul_(write, candidate, value=2)
-            h = (c + c).sigmoid_().sub_(0.5)
-            return {"h": torch.addcmul(h.new_zeros(()), h, show, value=2, out=h), "c": c}
+            return {"h": c.tanh().mul_(show), "c": c}
 
         return remember
 

@@ -58,12 +58,21 @@ class Mixture:
         return torch.cat([gumbel(choice), torch.special.ndtri(offset)], dim=1)
 
     def sample(self, output: Tensor, noise: Tensor, temperature: float) -> Tensor:
-        """`[B, size]`, overwriting `output`. Temperature divides the logits and multiplies the variance."""
-        count = self.logit_count
-        score = torch.add(output[:, :count], noise[:, :count], alpha=temperature).view(len(output), self.components, -1)
-        # argmax and gather over a middle axis are slower than these passes. Of tied components, the first wins.
-        wins = torch.eq(score, score.amax(1, keepdim=True), out=score)
-        wins = wins.mul_(wins.cumsum(1).eq_(1)).unsqueeze(1)
-        mean, log_std = output[:, count:].view(len(output), 2, self.components, -1).mul_(wins).sum(2).unbind(1)
-        std = log_std.clamp(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
-        return torch.addcmul(mean, std, noise[:, count:], value=math.sqrt(temperature))
+        """`[B, size]`. Temperature divides the logits and multiplies the variance."""
+        count, block = self.logit_count, self.components * self.size
+        means, log_stds = output[:, count : count + block], output[:, count + block :]
+        if self.components > 1:
+            columns = self._chosen_columns(output[:, :count], noise[:, :count], temperature)
+            means, log_stds = means.gather(1, columns), log_stds.gather(1, columns)
+        std = log_stds.clamp(_MIN_LOG_STD, _MAX_LOG_STD).exp_()
+        return torch.addcmul(means, std, noise[:, count:], value=math.sqrt(temperature))
+
+    def _chosen_columns(self, logits: Tensor, noise: Tensor, temperature: float) -> Tensor:
+        """`[B, size]`: the places of the drawn components among the means. Of tied components, the first wins."""
+        # With components as the first axis, these passes are several times faster than argmax.
+        logits, noise = (each.view(len(each), self.components, -1).transpose(0, 1) for each in (logits, noise))
+        score = torch.add(logits, noise, alpha=temperature, out=logits.new_empty(logits.shape))
+        last = (self.components - 1) * self.size
+        before_last = torch.arange(last, -1, -self.size, dtype=score.dtype, device=score.device).view(-1, 1, 1)
+        winner = score.eq_(score.amax(0)).mul_(before_last).amax(0)
+        return (torch.arange(last, last + self.size, dtype=score.dtype, device=score.device) - winner).long()

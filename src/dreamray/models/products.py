@@ -11,6 +11,10 @@ Product = Callable[[Tensor], Tensor]
 
 # Below this many weights, converting the input costs more than a narrower product saves.
 _MIN_WEIGHTS_TO_NARROW = 40_000
+# With AVX-512 but no VNNI, int8 is only 1.4 times as fast as fp32, so it takes more to repay that.
+_MIN_WEIGHTS_WITHOUT_VNNI = 100_000
+# With so few outputs, a product is twice as fast if it gives the rows side by side.
+_FEW_OUTPUTS = 4
 
 
 def cpu_precision() -> Precision:
@@ -25,12 +29,25 @@ def make_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, precis
     On a GPU, int8 means bf16.
     """
     weight, bias = weight.detach(), bias.detach()
-    if precision == "fp32" or weight.numel() < _MIN_WEIGHTS_TO_NARROW:
-        return lambda x: torch.nn.functional.linear(x, weight, bias)
+    if precision == "fp32" or weight.numel() < _min_weights_to_narrow(weight):
+        return _exact_product(weight, bias)
     if precision == "bf16" or weight.is_cuda:
         weight, bias = weight.bfloat16(), bias.bfloat16()
         return lambda x: torch.nn.functional.linear(x.bfloat16(), weight, bias).float()
     return _int8_product(weight, bias, low, high)
+
+
+def _min_weights_to_narrow(weight: Tensor) -> int:
+    flags = torch.cpu.get_capabilities()
+    gains_little = weight.is_cpu and flags.get("avx512_f") and not flags.get("avx512_vnni")
+    return _MIN_WEIGHTS_WITHOUT_VNNI if gains_little else _MIN_WEIGHTS_TO_NARROW
+
+
+def _exact_product(weight: Tensor, bias: Tensor) -> Product:
+    if len(weight) <= _FEW_OUTPUTS:
+        return lambda x: torch.addmm(bias.unsqueeze(1), weight, x.T).T
+    columns = weight.T.contiguous()
+    return lambda x: torch.addmm(bias, x, columns)
 
 
 def _int8_product(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor) -> Product:
