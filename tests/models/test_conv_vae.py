@@ -29,3 +29,12 @@ def share_of_dots_kept(**settings):
 
 def test_by_default_v_keeps_a_small_moving_thing_that_plain_error_loses():
     assert share_of_dots_kept() > 0.9 > 0.6 > share_of_dots_kept(rare_colour_weight=0)
+
+
+def test_a_few_images_get_the_codes_that_they_have_in_training():
+    torch.manual_seed(0)
+    codec = ConvVae((32, 48, 3), CodecConfig(code_size=4, channels=16))
+    images = torch.randint(256, (2, 32, 48, 3), dtype=torch.uint8)
+    by_convolutions = codec.encode(images)
+    with torch.no_grad():
+        torch.testing.assert_close(codec.encode(images), by_convolutions)

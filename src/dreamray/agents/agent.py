@@ -115,6 +115,11 @@ class Agent(nn.Module):
         return self.controller.goal is not None
 
     @property
+    def is_built_in(self) -> bool:
+        """A plug-in may keep state in Python, which a tape of its step would miss."""
+        return self.config.dynamics.kind in DYNAMICS.names and self.config.controller.kind in CONTROLLERS.names
+
+    @property
     def temperature(self) -> float:
         asked = self.config.dream.temperature
         return float(self.chosen_temperature) if asked == "auto" else asked

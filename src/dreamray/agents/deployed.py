@@ -11,7 +11,7 @@ import torch
 from dreamray.agents.agent import Agent
 from dreamray.agents.columns import ActionColumns, as_numbers, flat
 from dreamray.agents.mppi import planning
-from dreamray.agents.policies import Perceiving
+from dreamray.agents.policies import Perceiving, taped
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
 from dreamray.core.spaces import ONLY_KEY
@@ -26,7 +26,7 @@ class DeployedAgent:
 
     def __init__(self, agent: Agent) -> None:
         agent_spec = agent.config
-        self._policy, self._codec = Perceiving(agent), agent.codec
+        self._policy, self._codec = taped(Perceiving(agent), agent), agent.codec
         self._observations = Observations(agent_spec.spec)
         self._actions = Actions(agent_spec.spec.action)
         self._repeat = agent_spec.env.action_repeat

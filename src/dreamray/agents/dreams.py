@@ -11,7 +11,6 @@ from dreamray.agents.agent import Agent
 from dreamray.agents.moments import beside_its_log, replaying_dream, state_at
 from dreamray.core.errors import InputError
 from dreamray.core.protocols import State
-from dreamray.core.spaces import SpaceSpec
 from dreamray.envs.dream import Dream, LockstepDream
 from dreamray.envs.gym_world import WorldEnv, WorldVectorEnv, WorldView
 from dreamray.envs.observations import Observations, as_rgb
@@ -30,8 +29,8 @@ def make_dream(
 
     The `options` of `reset` name a moment to start from: `episode` and `step`, or `obs`; for a plant's log, `time`.
     """
-    dream, view, action = _parts(run, observation, temperature)
-    return WorldEnv(LockstepDream(dream), view, action)
+    agent, dream, view = _parts(run, observation, temperature)
+    return WorldEnv(LockstepDream(dream, taped=agent.is_built_in), view, agent.config.spec.action)
 
 
 def make_dream_vec(
@@ -44,12 +43,13 @@ def make_dream_vec(
     """`num_envs` dreams as in `make_dream`, stepped by one forward pass, with next-step autoreset."""
     if num_envs < 1:
         raise InputError(f"num_envs is {num_envs}; give 1 or more")
-    return WorldVectorEnv(*_parts(run, observation, temperature), num_envs)
+    agent, dream, view = _parts(run, observation, temperature)
+    return WorldVectorEnv(dream, view, agent.config.spec.action, num_envs)
 
 
 def _parts(
     run: str | os.PathLike[str], observation: Observation, temperature: float | None
-) -> tuple[Dream, WorldView, SpaceSpec]:
+) -> tuple[Agent, Dream, WorldView]:
     if observation not in ("features", "decoded"):
         raise InputError(f"observation is {observation!r}; give 'features' or 'decoded'")
     if temperature is not None and not 0 <= temperature < float("inf"):
@@ -75,4 +75,4 @@ def _parts(
     beside = beside_its_log(agent, run)
     dream = replaying_dream(beside) if beside else agent.training_dream(sample_endings=True, temperature=temperature)
     start_at = partial(state_at, agent=agent, dream=dream, run=run)
-    return dream, WorldView(space, observe, draw if spec.image_keys else None, start_at), spec.action
+    return agent, dream, WorldView(space, observe, draw if spec.image_keys else None, start_at)

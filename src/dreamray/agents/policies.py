@@ -7,6 +7,7 @@ from dreamray.agents.agent import Agent, AgentSpec
 from dreamray.core.layout import Layout, pedals
 from dreamray.core.protocols import Policy, State, copied
 from dreamray.core.seeds import uniform_rows
+from dreamray.core.tape import Taped
 from dreamray.core.tensor_file import under_prefix, with_prefix
 
 
@@ -38,6 +39,25 @@ class Perceiving:
         belief = belief if last is None else model.observe(belief, last, obs)
         action, memory = self._controller.act(state | belief, memory)
         return action, {**memory, **with_prefix("belief", belief), "action": action}
+
+
+class _TapedPolicy:
+    """For a policy whose memory holds its last action."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._act = policy, Taped(lambda state, memory: policy.act(state, memory)[1:])
+
+    def initial(self, rows: int) -> State:
+        return self._policy.initial(rows)
+
+    def act(self, state: State, memory: State) -> tuple[Tensor, State]:
+        [memory] = self._act(state, memory)
+        return memory["action"], memory
+
+
+def taped(policy: Policy, agent: Agent) -> Policy:
+    """The same policy, quicker over many steps of a few rows. The agent's weights must stay as they are meanwhile."""
+    return _TapedPolicy(policy) if agent.is_built_in and not agent.controller.plans else policy
 
 
 class Exploring:

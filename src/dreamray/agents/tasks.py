@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.network import Population
-from dreamray.agents.policies import Exploring, Perceiving
+from dreamray.agents.policies import Exploring, Perceiving, taped
 from dreamray.agents.rollout import rollout
 from dreamray.agents.untried import UntriedFirst
 from dreamray.agents.workers import Payload, Task, Workers
@@ -63,7 +63,8 @@ class RealTask:
                 agent.config, policy if self.random_share < 1 else None, self.random_share, self.stickiness
             )
         world = RealWorld(pool, agent.config.spec, self.allowance, self.record, self.bounds, agent.follows_goals)
-        rollout(world, policy, self.seeds)
+        # What is untried changes from step to step, and is no part of a memory.
+        rollout(world, taped(policy, agent) if self.untried is None else policy, self.seeds)
         outcomes = world.outcomes()
         returns = np.array([outcome.total_reward for outcome in outcomes])
         return Played(returns, world.real_steps, outcomes, world.episodes())

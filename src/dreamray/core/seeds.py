@@ -52,8 +52,10 @@ def uniform[Array: (np.ndarray, torch.Tensor)](rng_key: Array, count: int) -> Ar
 
 
 def uniform_rows(rng_key: torch.Tensor, count: int) -> torch.Tensor:
-    """`uniform` for tensors, by way of numpy on a CPU, where that is faster."""
-    return torch.from_numpy(uniform(rng_key.numpy(), count)) if rng_key.is_cpu else uniform(rng_key, count)
+    """`uniform` for tensors, by way of numpy on a CPU, where that is faster. A tape can record only torch's calls."""
+    if rng_key.is_cpu and not torch.overrides.has_torch_function((rng_key,)):
+        return torch.from_numpy(uniform(rng_key.numpy(), count))
+    return uniform(rng_key, count)
 
 
 def _scramble[Array: (np.ndarray, torch.Tensor)](words: Array) -> Array:

@@ -14,7 +14,10 @@ def core_count() -> int:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
+    # Setting the count, even to what it is, empties oneDNN's cache of kernels.
+    if (before := torch.get_num_threads()) == count:
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield

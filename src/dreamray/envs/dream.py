@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dreamray.core.protocols import Dynamics, State, Step, select_rows
 from dreamray.core.seeds import first_rng_key, uniform_rows
+from dreamray.core.tape import Taped
 
 _ROWS_OF_NOISE_AT_ONCE = 1024
 
@@ -59,10 +60,14 @@ class Dream:
 
 
 class LockstepDream:
-    """The same dream for rows that all start together: noise is drawn once a seed, for many steps at a time."""
+    """The same dream for rows that all start together: noise is drawn once a seed, for many steps at a time.
 
-    def __init__(self, dream: Dream) -> None:
+    With `taped`, many steps of a few rows are quicker, and the weights must stay as they are meanwhile.
+    """
+
+    def __init__(self, dream: Dream, taped: bool = False) -> None:
         self._dream = dream
+        self._advance = Taped(self._step_with) if taped else self._step_with
 
     def reset(self, seeds: Sequence[int]) -> State:
         state = self._dream.reset(seeds)
@@ -75,9 +80,12 @@ class LockstepDream:
             steps = max(1, min(self._dream.horizon, _ROWS_OF_NOISE_AT_ONCE // len(self._keys)))
             keys = self._keys + torch.arange(steps, device=self._keys.device).flip(0).unsqueeze(1)
             self._ahead, self._keys = list(self._dream.noise(keys.flatten()).chunk(steps)), self._keys + steps
-        step = self._dream.step_with(state, action, self._ahead.pop().index_select(0, state["place"]))
-        step.state["place"] = state["place"]
-        return step
+        following, outcome = self._advance(state, {"action": action, "noise": self._ahead.pop()})
+        return Step(following, **outcome)
 
     def stopped(self, state: State) -> Tensor:
         return self._dream.stopped(state)
+
+    def _step_with(self, state: State, given: State) -> Sequence[State]:
+        step = self._dream.step_with(state, given["action"], given["noise"].index_select(0, state["place"]))
+        return step.state | {"place": state["place"]}, {"reward": step.reward, "p_end": step.p_end}

@@ -24,5 +24,7 @@ class OneHot:
 
     def to_raw(self, batch: np.ndarray) -> np.ndarray:
         """A group of zeros gives its first value."""
+        if len(self._sizes) == 1:
+            return self.values[(batch > 0.5).argmax(1)].reshape(-1, *self.space.shape).astype(self.space.dtype)
         places = np.add.reduceat((batch > 0.5) * (self.values - self._starts[self.owners]), self._firsts, axis=1)
         return (places + self._starts).reshape(-1, *self.space.shape).astype(self.space.dtype)

@@ -10,6 +10,8 @@ from dreamray.models.encoders.colours import colour_bins, even_weights, rarity_w
 
 _PATCH = 4
 _LOGIT_GAIN = 16.0
+# For so few images, oneDNN takes longer to arrange a convolution than to compute it.
+_FEW_ROWS = 8
 
 
 class ConvVae(nn.Module):
@@ -115,11 +117,32 @@ class ConvVae(nn.Module):
         if self.region_weight is not None:
             image = image * self.region_weight.sign()
         # Centred pixels are small; the gain and the offset let the code carry signal from the first update.
-        mean, log_std = self.encoder(8 * image.permute(0, 3, 1, 2)).float().chunk(2, dim=1)
+        values = 8 * image.permute(0, 3, 1, 2)
+        is_acting = image.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_exporting())
+        as_products = is_acting and len(image) <= _FEW_ROWS
+        for layer in self.encoder:
+            values = _convolved(values, layer) if as_products and isinstance(layer, nn.Conv2d) else layer(values)
+        mean, log_std = values.float().chunk(2, dim=1)
         return Gaussian(mean, (log_std - 2).clamp(-8, 2).exp())
 
     def _reconstruct(self, code: Tensor) -> Tensor:
         return self.decoder(code).float().permute(0, 2, 3, 1) * 0.25
+
+
+def _convolved(images: Tensor, layer: nn.Conv2d) -> Tensor:
+    """`layer(images)` as one product over its patches, for images whose channels are last in memory."""
+    side, stride, margin = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+    pixels = images.permute(0, 2, 3, 1)
+    if margin:
+        rows, height, width, channels = pixels.shape
+        padded = pixels.new_zeros(rows, height + 2 * margin, width + 2 * margin, channels)
+        padded[:, margin:-margin, margin:-margin].copy_(pixels)
+        pixels = padded
+    patches = pixels.unfold(1, side, stride).unfold(2, side, stride).permute(0, 1, 2, 4, 5, 3)
+    weight = layer.weight.permute(2, 3, 1, 0).contiguous().flatten(0, 2)
+    assert layer.bias is not None
+    outputs = torch.addmm(layer.bias, patches.reshape(-1, len(weight)), weight)
+    return outputs.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
 
 
 def _region_weights(height: int, width: int, config: CodecConfig) -> Tensor | None:
