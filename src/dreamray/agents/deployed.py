@@ -104,7 +104,7 @@ class DeployedAgent:
 
 
 def load(run: str | os.PathLike[str], *, expectation: float | None = None, plan: bool = False) -> DeployedAgent:
-    """The best agent of a run folder, or the one in an agent file. Imports no Ray and runs no stored code.
+    """The agent that a run chose, or the one in an agent file. Imports no Ray and runs no stored code.
 
     `expectation` replaces the run's `dynamics.expectation`, as for a sensor that is noisier than in training.
     With `plan`, an actor-critic's agent plans each action by MPPI.

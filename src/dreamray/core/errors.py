@@ -13,7 +13,7 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """A run cannot go on (exit code 1). Its last checkpoint and best agent are intact."""
+    """A run cannot go on (exit code 1). Its last checkpoint and chosen agent are intact."""
 
 
 class EnvError(RunError):

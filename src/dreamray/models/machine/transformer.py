@@ -177,7 +177,7 @@ class Transformer(nn.Module):
             def attend(layer: int, projected: Tensor) -> Tensor:
                 projected = projected.view(rows, 3, heads, 1, -1)
                 ring = memory[f"cache_{layer}"] = write(memory[f"cache_{layer}"], 3, index, projected[:, 1:])
-                return _attention(projected[:, 0], *ring.unbind(1), bias).reshape(rows, -1)
+                return _attention(projected[:, 0], ring[:, 0], ring[:, 1], bias).reshape(rows, -1)
 
             memory["position"] = position + 1
             return run(state, senses, attend)
