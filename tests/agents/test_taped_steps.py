@@ -1,5 +1,7 @@
 """Acting, collecting and dreaming give the same numbers from a tape as without one."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -90,3 +92,13 @@ def test_dreaming(agent, check, tmp_path):
         return found
 
     check(play)
+
+
+def test_a_pickled_agent_goes_on_as_the_original_does(monkeypatch):
+    monkeypatch.setattr(tape, "CALLS_BEFORE_RECORDING", 2)
+    agent = random_agent(**AGENTS["mlp"])
+    original, observations = DeployedAgent(agent), draws(agent.config.spec.observation, 12)
+    for obs in observations[:6]:
+        original.act(obs)
+    copy = pickle.loads(pickle.dumps(original))
+    np.testing.assert_equal(list(map(copy.act, observations[6:])), list(map(original.act, observations[6:])))

@@ -210,7 +210,7 @@ class A2cTrainer(Trainer):
         of_a_choice, of_a_number = (
             np.interp(openness, (0, 1), ends) for ends in (_CHOICE_ENTROPIES, _NUMBER_ENTROPIES)
         )
-        least = of_a_choice * sum(map(math.log, layout.choices)) + of_a_number * layout.continuous
+        least = layout.entropy(of_a_choice, of_a_number)
         lack = min(max((least - entropy) / (len(layout.choices) + layout.continuous), -0.2), 1)
         self._entropy_weight = min(max(self._entropy_weight * math.exp(_ENTROPY_RATE * lack), self._config.entropy), 1)
 

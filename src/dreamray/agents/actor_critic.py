@@ -211,7 +211,7 @@ class ActorCriticTrainer(Trainer):
         parts = layout.continuous + len(layout.choices)
         of_a_number = _LAST_ENTROPY + (_FIRST_ENTROPY - _LAST_ENTROPY) * self._cycle.youth
         of_a_choice = _LAST_CHOICE_ENTROPY + (_FIRST_CHOICE_ENTROPY - _LAST_CHOICE_ENTROPY) * self._cycle.youth
-        target = of_a_number * layout.continuous + of_a_choice * sum(map(math.log, layout.choices))
+        target = layout.entropy(of_a_choice, of_a_number)
         count = _ACTOR_BATCHES * math.ceil(_DREAMED_STEPS * self._config.batch / self._config.horizon)
         starts, batch = self._stretches(count, self._config.horizon, rng)
         errors = self._dynamics.errors(batch)

@@ -45,7 +45,7 @@ class _TapedPolicy:
     """For a policy whose memory holds its last action."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._act = policy, Taped(lambda state, memory: policy.act(state, memory)[1:])
+        self._policy, self._act = policy, Taped(self._next_memory)
 
     def initial(self, rows: int) -> State:
         return self._policy.initial(rows)
@@ -53,6 +53,9 @@ class _TapedPolicy:
     def act(self, state: State, memory: State) -> tuple[Tensor, State]:
         [memory] = self._act(state, memory)
         return memory["action"], memory
+
+    def _next_memory(self, state: State, memory: State) -> list[State]:
+        return [self._policy.act(state, memory)[1]]
 
 
 def taped(policy: Policy, agent: Agent) -> Policy:

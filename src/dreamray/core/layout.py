@@ -1,5 +1,6 @@
 """The form of an action or a code as models see it: one-hot groups first, then continuous numbers."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -33,6 +34,10 @@ class Layout:
     @property
     def size(self) -> int:
         return self.one_hot_size + self.continuous
+
+    def entropy(self, choice_share: float, of_a_number: float) -> float:
+        """In all, if each choice has that share of the most that it can have."""
+        return of_a_number * self.continuous + choice_share * sum(map(math.log, self.choices))
 
     def split(self, values: Tensor) -> tuple[Tensor, Tensor]:
         return values[..., : self.one_hot_size], values[..., self.one_hot_size :]

@@ -45,6 +45,10 @@ class Taped:
         self._work, self._calls = work, Counter[tuple]()
         self._tapes: dict[tuple, Work] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records its own tapes, since one holds the tensors that it writes to."""
+        return vars(self) | {"_tapes": {}}
+
     def __call__(self, *given: State) -> Sequence[State]:
         form = tuple([(key, value.shape, value.dtype) for state in given for key, value in state.items()])
         if tape := self._tapes.get(form):

@@ -35,6 +35,24 @@ def most_steps(config: RunConfig, rounds: int) -> int | None:
     return config.collect.steps + rounds * a_round + _room_to_confirm(config)
 
 
+def announcement(config: RunConfig) -> str:
+    """What a run says of the real steps that no budget covers."""
+    episodes, limit = config.evaluation.episodes, config.env.step_limit
+    if config.is_offline or config.budget_covers_evaluation:
+        return ""
+    if episodes and config.budget.real_steps:
+        return (
+            f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} episode(s), or "
+            f"up to {episodes * limit:,} more real steps"
+        )
+    if (most := most_steps(config, config.rounds)) is None:
+        return ""
+    return (
+        f"it may take up to {most + config.finetune.steps:,} real steps and a last evaluation, and stops sooner at its "
+        f"target{' or when its score levels off' * bool(config.patience)}; budget.real_steps sets another cap"
+    )
+
+
 @dataclass(frozen=True)
 class Budget:
     progress: Progress

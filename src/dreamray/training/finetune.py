@@ -10,10 +10,34 @@ from dreamray.agents.search import Search
 from dreamray.agents.tasks import RealTask, score_population
 from dreamray.agents.workers import Payload, Workers
 from dreamray.config.stages import FinetuneConfig
+from dreamray.core.errors import InputError
 from dreamray.core.job import Metrics
 from dreamray.core.score import Score
-from dreamray.core.seeds import training_seed
+from dreamray.core.seeds import derive_seed, training_seed
 from dreamray.core.tensor_file import under_prefix, with_prefix
+from dreamray.training.budget import Budget
+from dreamray.training.checkpoint import RunState
+from dreamray.training.pools import WorkerPools
+
+
+def finetune_kept_agent(state: RunState, pools: WorkerPools) -> None:
+    progress, config = state.progress, state.progress.config
+    if progress.is_within_stage and not progress.is_finetuning:
+        raise InputError(f"round {progress.round} is under way, and must end before fine-tuning; let the run go on")
+    state.begin("finetune")
+    agent, progress.is_finetuning = Agent.load(state.folder.agent), True
+    seed = derive_seed(config.seed, progress.best_round, "finetune")
+    tuning = Finetuning(agent, config.finetune, pools.collectors, Budget(progress).for_finetuning, seed)
+    state.complete(tuning)
+    # A kill may come between saving the tuned agent and noting that, and the search must not then begin from it.
+    state.save(tuning)
+    agent.network.weights.copy_(tuning.weights)
+    agent.save(state.folder.agent)
+    state.display.say(f"fine-tuning took {tuning.done:,} real steps, and {'is' if tuning.improved else 'is not'} kept")
+    progress.real_steps += tuning.done
+    progress.finetuned_round, progress.finetuning_helped = progress.best_round, tuning.improved
+    progress.final_score, progress.is_finetuning = None, False
+    state.save()
 
 
 class Finetuning:

@@ -83,7 +83,7 @@ def _within_budget(state: RunState, pools: WorkerPools, agent: Agent, allowance:
         play = play_agent(agent, pools.collectors, USUAL_EPISODES, first_seed(progress), state.display, allowance)
         fresh, progress.evaluation_steps = play.score(), play.real_steps
         progress.real_steps += play.real_steps
-    chosen_on = None if progress.is_finetuned else progress.rounds[progress.best_round - 1].selection
+    chosen_on = None if progress.is_finetuned else progress.kept.selection
     if chosen_on is None or (fresh and fresh.episodes >= chosen_on.episodes):
         return fresh
     progress.reused_episodes = chosen_on.episodes

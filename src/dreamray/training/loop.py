@@ -16,7 +16,7 @@ from dreamray.config.goals import goal_mark
 from dreamray.config.run import RunConfig
 from dreamray.core.errors import InputError, RunError
 from dreamray.core.files import locked
-from dreamray.core.score import Score, usual_spread
+from dreamray.core.score import Score
 from dreamray.core.seeds import derive_seed, training_seed
 from dreamray.core.signals import interrupted_by_sigterm
 from dreamray.core.spaces import EnvSpec
@@ -24,23 +24,23 @@ from dreamray.core.threads import torch_threads
 from dreamray.data.offline import OfflineLoader
 from dreamray.data.store import EpisodeStore
 from dreamray.envs.real import WHOLE, Bounds
-from dreamray.training.budget import Budget, most_steps
+from dreamray.training.budget import Budget, announcement
 from dreamray.training.checkpoint import RunState
 from dreamray.training.collector import Collector
 from dreamray.training.controller_stage import ControllerStage
 from dreamray.training.display import Display
-from dreamray.training.finetune import Finetuning
+from dreamray.training.finetune import finetune_kept_agent
 from dreamray.training.folder import RunFolder
-from dreamray.training.last_evaluation import estimated_returns, evaluate_last, first_seed
+from dreamray.training.last_evaluation import evaluate_last, first_seed
 from dreamray.training.model_stages import ModelStages
 from dreamray.training.overlap import goes_on_through_selection
 from dreamray.training.pools import WorkerPools
-from dreamray.training.records import STAGES, Progress, Result, RoundRecord, StopReason
+from dreamray.training.records import STAGES, Progress, Result, StopReason
 from dreamray.training.recovery import recover_steps
+from dreamray.training.selection import end_round
+from dreamray.training.stopping import reason_to_stop
 from dreamray.training.stuck import stuck_share
 
-# A round's agent is scored in dreams of about so many steps in all.
-_DREAM_SCORE_STEPS, _LEAST_DREAMS, _MOST_DREAMS = 64_000, 8, 128
 _MUCH_STUCK = 0.4
 _RECENT_EPISODES, _LEAST_USUAL_STEPS, _MOST_TIMES_USUAL = 32, 12, 4
 
@@ -57,7 +57,7 @@ def open_run(
             progress, tensors = folder.resume(config, spec)
             state = RunState(folder, progress, tensors, display, began)
             display.say(f"{'resuming' if tensors else 'training'} {config.env.id or config.collect.store} in {path}")
-            if steps := _announcement(config):
+            if steps := announcement(config):
                 display.say(steps)
             try:
                 with WorkerPools(config, disposable) as pools, contextlib.closing(state):
@@ -68,23 +68,6 @@ def open_run(
     except OSError as error:
         cause = f"{error.strerror or error} ({error.filename or path})"
         raise RunError(f"{cause}; once that is put right, the same command resumes the run") from error
-
-
-def _announcement(config: RunConfig) -> str:
-    episodes, limit = config.evaluation.episodes, config.env.step_limit
-    if config.is_offline or config.budget_covers_evaluation:
-        return ""
-    if episodes and config.budget.real_steps:
-        return (
-            f"evaluation.episodes is given, so the last evaluation is outside the budget: {episodes:,} episode(s), or "
-            f"up to {episodes * limit:,} more real steps"
-        )
-    if (most := most_steps(config, config.rounds)) is None:
-        return ""
-    return (
-        f"it may take up to {most + config.finetune.steps:,} real steps and a last evaluation, and stops sooner at its "
-        f"target{' or when its score levels off' * bool(config.patience)}; budget.real_steps sets another cap"
-    )
 
 
 def _open_stores(progress: Progress) -> dict[str, EpisodeStore]:
@@ -113,8 +96,8 @@ class CoTraining:
         work = [self._collect, self._models.fit_codec, self._models.fit_dynamics, self._train_controller, self._select]
         progress, state = self.progress, self._state
         if progress.is_finetuning:  # It was stopped there, and may have been given more rounds since.
-            self._finetune()
-        while not (reason := self._reason_to_stop()):
+            finetune_kept_agent(state, self._pools)
+        while not (reason := reason_to_stop(progress, self._has_new_logs)):
             if progress.stages_done >= stages:
                 state.save()
                 return None
@@ -123,9 +106,10 @@ class CoTraining:
             # A rig must not be driven again by the very actions that ended in its failure.
             counts = filter(None, [progress.recovered_steps, progress.round_cycles])
             work[progress.stage](derive_seed(self._config.seed, self._round, name, *counts))
-            goes_on = name == "controller" and self._config.collect.every and self._budget.to_collect
-            progress.stage, progress.recovered_steps = 0 if goes_on else (progress.stage + 1) % len(STAGES), 0
+            has_more_cycles = name == "controller" and self._config.collect.every and self._budget.to_collect
+            progress.stage, progress.recovered_steps = 0 if has_more_cycles else (progress.stage + 1) % len(STAGES), 0
             following = STAGES[progress.stage]
+            # The controller may still be training elsewhere: see overlap.py.
             if following == "controller" or (following == "select" and not goes_on_through_selection(progress)):
                 state.catch_up()
             # The next cycle takes a checkpoint anyway, but a rig's steps are worth waiting for.
@@ -202,11 +186,10 @@ class CoTraining:
         progress.learned_steps = int(replay.whole.lengths.sum())
 
     def _select(self, seed: int) -> None:
-        progress, number = self.progress, self._round
-        config, evaluation = self._config, self._config.evaluation
+        progress, config = self.progress, self._config
         score = self._play(
             seed,
-            evaluation.selection_episodes,
+            config.evaluation.selection_episodes,
             self._budget.left,
             enough=self._budget.for_selection,
             target=config.target_return,
@@ -216,41 +199,7 @@ class CoTraining:
         if plant := self._models.plant():
             progress.estimate, progress.goal_mark = plant.judge(seed), goal_mark(config)
         self._models.chart()
-        affordable = _DREAM_SCORE_STEPS * config.env.action_repeat // max(1, progress.longest_episode)
-        dreams = _LEAST_DREAMS if self._agent.follows_goals else min(max(affordable, _LEAST_DREAMS), _MOST_DREAMS)
-        dreamed = estimated_returns(progress, self._agent, [training_seed(seed, "dream", n) for n in range(dreams)])
-        dream_return, temperature = float(dreamed.mean()), self._agent.temperature
-        # Not against the kept round alone, or a row of slightly worse agents could add up.
-        earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
-        since = [record.selection for record in progress.rounds[max(0, progress.best_round - 1) :] if record.selection]
-        spreads = float(dreamed.std(ddof=1)), usual_spread(since)
-        kept = not earlier or (score is not None and all(score.replaces(e, *spreads) for e in earlier))
-        if kept:
-            self._state.folder.result.unlink(missing_ok=True)
-            self._agent.save(self._state.folder.agent)
-            progress.best_round, progress.final_score, progress.lacks_real_score = number, None, False
-        progress.round_cycles = progress.round_steps = 0
-        progress.rounds.append(
-            RoundRecord(
-                round=number,
-                selection=score,
-                dream_return=dream_return,
-                temperature=temperature,
-                real_steps=progress.real_steps,
-                fitted_shards=progress.fitted_shards,
-            )
-        )
-        self._state.count_time()
-        progress.round_seconds.append(sum(progress.seconds.values()))
-        returns = {"dream_return": dream_return} | ({"real_return": score.return_mean} if score else {})
-        self._state.logger.scalars("round", number, progress.real_steps, returns)
-        if progress.estimate:
-            return
-        unscored = f"not scored, for want of {'an env' if self._config.is_offline else 'steps to finish an episode'}"
-        self._state.display.say(
-            f"round {number}: real {score or unscored}, dream {dream_return:.5g}, "
-            f"{progress.real_steps:,} real steps so far{', kept' if kept else ''}"
-        )
+        end_round(self._state, score, seed)
 
     def _play(self, seed: int, total: int, allowance: int | None, **options: Any) -> Score | None:
         if self._config.is_offline:
@@ -268,61 +217,12 @@ class CoTraining:
     def _log_episodes(self, steps: int, mean_return: float) -> None:
         self._state.logger.scalars("episode", self._round, self.progress.real_steps + steps, {"return": mean_return})
 
-    def _best(self) -> RoundRecord:
-        return self.progress.rounds[self.progress.best_round - 1]
-
-    def _reached_target(self) -> bool:
-        best, target = self._best().selection, self._config.target_return
-        evaluation, limit = self._config.evaluation, self._config.env.step_limit
-        fitting = self._budget.for_confirming / limit
-        if best is None or target is None or best.episodes < min(evaluation.selection_episodes, fitting):
-            return False
-        return best.return_mean - 2 * best.error >= target
-
-    def _reason_to_stop(self) -> StopReason | None:
-        if not self.progress.rounds:
-            return None
-        if self._config.is_offline and (self.progress.stage or self._has_new_logs or self.progress.has_new_goal):
-            return None
-        if self._reached_target():
-            return "target_return"
-        if len(self.progress.rounds) >= self._config.rounds:
-            return "rounds"
-        aimed = self.progress.rounds[self.progress.aimless_rounds :]
-        returns = [record.selection.return_mean for record in aimed if record.selection]
-        if returns and len(returns) - 1 - returns.index(max(returns)) >= (self._config.patience or math.inf):
-            return "patience"
-        if self.progress.stage == self.progress.round_cycles == 0 and self._budget.is_spent:
-            return "budget.real_steps"
-        return None
-
-    def _finetune(self) -> None:
-        state, progress, config = self._state, self.progress, self._config.finetune
-        if progress.is_within_stage and not progress.is_finetuning:
-            raise InputError(f"round {self._round} is under way, and must end before fine-tuning; let the run go on")
-        state.begin("finetune")
-        agent, progress.is_finetuning = Agent.load(state.folder.agent), True
-        seed = derive_seed(self._config.seed, progress.best_round, "finetune")
-        tuning = Finetuning(agent, config, self._pools.collectors, self._budget.for_finetuning, seed)
-        state.complete(tuning)
-        # A kill may come between saving the tuned agent and noting that, and the search must not then begin from it.
-        state.save(tuning)
-        agent.network.weights.copy_(tuning.weights)
-        agent.save(state.folder.agent)
-        state.display.say(
-            f"fine-tuning took {tuning.done:,} real steps, and {'is' if tuning.improved else 'is not'} kept"
-        )
-        progress.real_steps += tuning.done
-        progress.finetuned_round, progress.finetuning_helped = progress.best_round, tuning.improved
-        progress.final_score, progress.is_finetuning = None, False
-        state.save()
-
     def _finish(self, reason: StopReason) -> Result:
         state, progress = self._state, self.progress
         if state.is_waiting:
             state.save()
         if self._config.finetune.steps and progress.finetuned_round != progress.best_round:
-            self._finetune()
+            finetune_kept_agent(state, self._pools)
         score = evaluate_last(state, self._pools)
         seconds = {**progress.seconds, "total": sum(progress.seconds.values())}
         result = Result(
@@ -331,7 +231,7 @@ class CoTraining:
             evaluation_seed=first_seed(progress),
             evaluation_steps=progress.evaluation_steps,
             reused_episodes=progress.reused_episodes,
-            dream_return=self._best().dream_return,
+            dream_return=progress.kept.dream_return,
             random_return=progress.random_return,
             real_steps=progress.real_steps,
             dream_steps=progress.dream_steps,

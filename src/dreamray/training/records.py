@@ -105,6 +105,11 @@ class Progress(BaseModel):
         return len(self.rounds) + 1
 
     @property
+    def kept(self) -> RoundRecord:
+        """The round whose agent the run would hand over."""
+        return self.rounds[self.best_round - 1]
+
+    @property
     def restarts(self) -> bool:
         """The dynamics model and the controller get new weights in this cycle."""
         return not self.round_cycles and self.config.dynamics.restarts_in(self.round)

@@ -116,7 +116,7 @@ class Examination:
             raise InputError(
                 f"the run in {folder.path} has no fitted dynamics model yet; try again after round 1's dynamics stage"
             )
-        self._kept = progress.rounds[progress.best_round - 1] if progress.rounds else None
+        self._kept = progress.kept if progress.rounds else None
         self.agent = Agent.load(folder.agent) if self._kept else Agent.restore(progress.agent_spec, tensors)
         self.agent.dynamics.precision = "fp32"
         self._store = EpisodeStore.open(folder.episodes)
