@@ -121,7 +121,7 @@ def test_finished_rows_are_dropped():
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_narrow_precisions_keep_returns_and_the_ranking(precision):
-    agent = random_agent(vector_spec(16, PEDALS), dynamics={"hidden": 128, "head": 0})
+    agent = random_agent(vector_spec(16, PEDALS), dynamics={"hidden": 192, "head": 0})
     agent.dynamics.change_scale.fill_(0.3)
     with torch.no_grad():
         agent.dynamics.lstm.weight_ih_l0[:, 16:] *= 8  # so that actions matter, as in a trained model
