@@ -73,7 +73,9 @@ def _of_the_encoder(figures: Figures, remedies: Remedies) -> Iterator[Sign]:
         found = f"The encoder has not finished learning: it {lost}, and a few more updates cut its loss by {gain:.0%}."
         check = "The encoder's loss that more updates remove"
         yield _share("codec", check, gain * (seeing.lost > _SMALL_LOSS), _MOST_GAIN, found, remedies.longer_encoder())
-    is_full = seeing.dimensions_in_use == seeing.dimensions and seeing.lost < 1
+    # A fitted encoder too can lose over 100%, where the agent keeps to states that vary little.
+    is_fitted = seeing.lost < 1 or (gain is not None and gain < _MOST_GAIN)
+    is_full = seeing.dimensions_in_use == seeing.dimensions and is_fitted
     remedy = remedies.wider_encoder() if is_full else remedies.longer_encoder()
     limit = _MOST_LOST["vectors" if seeing.of_vectors else "images"]
     yield _share("codec", "Variation that the encoder loses", seeing.lost, limit, f"The encoder {lost}.", remedy)
