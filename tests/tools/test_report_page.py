@@ -65,7 +65,8 @@ def test_an_agent_that_only_waits_out_its_time_gets_no_green_verdict(browser, tm
     folder.write_checkpoint(progress, tensors)
     with reported(browser, run) as page:
         assert "doing nothing" in page.inner_text(".verdict.poor") and "rounds=" in page.inner_text("#next pre")
-        assert json.loads(folder.figures.read_text())["weak_stage"] == "data"
+        figures = json.loads(folder.figures.read_text())
+        assert figures["weak_stage"] == "data" and figures["dynamics"]["errors"][0] < 1e6
         assert (
             ">choice<" in chart(page, "Real and dreamed: obs") and page.get_by_alt_text("Real and dreamed").count() == 1
         )

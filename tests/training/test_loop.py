@@ -133,7 +133,7 @@ def test_tensorboard_reads_losses_pictures_fitness_and_returns(beacon_run):
     events = EventAccumulator(str(beacon_run.folder / "tensorboard")).Reload()
     expected = {"codec/reconstruction", "dynamics/held_out_end", "controller/fitness", "round/dream_return"}
     assert expected <= set(events.Tags()["scalars"])
-    assert set(events.Tags()["images"]) == {"reconstruction/obs", "real_and_dreamed/obs"}
+    assert set(events.Tags()["images"]) == {"reconstruction/obs", "real_and_dreamed/obs", "dream/obs"}
     [real] = events.Scalars("round/real_return")
     assert real.step == beacon_run.result.real_steps
     assert real.value == pytest.approx(beacon_run.result.rounds[0].selection.return_mean)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dreamray.agents.agent import Agent
 from dreamray.core.episode import Episode
 from dreamray.data.replay import Replay
@@ -27,7 +29,7 @@ class Sample:
 class Evidence:
     fitted: Sample
     held_out: Sample
-    """Every 16th episode, and all played since the fit. If there is none, the fitted ones."""
+    """Every 16th episode, and all played since the fit. If there is none that moves, the fitted ones."""
     set_aside: Sample | None
     """Every 16th alone: these differ from the fitted ones by chance only."""
     fitted_steps: int
@@ -47,4 +49,7 @@ class Evidence:
 
         fitted, later = sample(training, steps=most), store.episodes[known:]
         held_out = sample(aside, later) if aside or later else fitted
+        # Errors are shares of what changes, and nothing does for an agent that only pushes at a wall.
+        if not np.ptp(held_out.codes.codes[held_out.codes.known()], axis=0).any():
+            held_out = fitted
         return cls(fitted, held_out, sample(aside) if aside else None, sum(map(len, training)), len(training))

@@ -41,7 +41,9 @@ class Standing:
     def has_little_to_gain(self) -> bool:
         if (target := self.figures.returns.target) is not None:
             return (self._share_of(target) or 0) >= _NEAR_TARGET
-        return (self._share_of(self.figures.rewards.ceiling) or 0) >= _NEAR_CEILING and not self.is_like_random
+        # Until a reward has been found, doing nothing is at the ceiling.
+        is_poor = self.is_like_random or self.is_idle
+        return (self._share_of(self.figures.rewards.ceiling) or 0) >= _NEAR_CEILING and not is_poor
 
     @property
     def is_fair(self) -> bool:
