@@ -97,6 +97,7 @@ def test_it_learns_discrete_actions_that_pay_only_later(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_it_swings_a_pendulum_up_from_few_real_steps(tmp_path):
     settings = {"budget": {"real_steps": 1750}, "evaluation": {"episodes": 32}, "rounds": 4}
     result = dreamray.train("pendulum", out=tmp_path, quiet=True, workers=0, device="cpu", **settings).result

@@ -61,6 +61,7 @@ def test_nodes_that_come_and_go_cost_only_time(tmp_path, cluster, monkeypatch):
     assert agent_bytes(run) == agent_bytes(train_tiny(toy("Witness"), tmp_path / "undisturbed", *settings))
 
 
+@pytest.mark.slow
 def test_a_node_that_joins_gets_work_and_the_envs_files(tmp_path, cluster, monkeypatch):
     monkeypatch.chdir(write_own_env(tmp_path / "job"))
     first = cluster.add_node(num_cpus=1)
@@ -75,6 +76,7 @@ def test_a_node_that_joins_gets_work_and_the_envs_files(tmp_path, cluster, monke
     assert len({seen["node"] for seen in witnessed(tmp_path / "log")} - {None, first.node_id}) == 1
 
 
+@pytest.mark.slow
 def test_gpu_actors_fit_and_dream_and_killing_any_actor_costs_only_time(tmp_path, cluster, monkeypatch):
     cluster.add_node(num_cpus=1, num_gpus=1)
     # The GPU is only declared, so its actor computes on the CPU, and must then give the CPU's result.

@@ -38,9 +38,16 @@ def reason_to_refuse(env, dynamics, controller, arena):
     return "needs dynamics.kind=linear" if controller == "bptt" else None
 
 
+def case(env, dynamics, controller, arena):
+    """The quick tests try the dearest kinds on one env only."""
+    is_dear = controller == "rllib" or dynamics.startswith("rssm")
+    is_second = env == ENVS[dynamics in ("rssm", "mdn_rnn")]
+    return pytest.param(env, dynamics, controller, arena, marks=[pytest.mark.slow] * (is_dear and is_second))
+
+
 @pytest.mark.parametrize(
     ("env_id", "dynamics", "controller", "arena"),
-    list(itertools.product(ENVS, DYNAMICS.names, CONTROLLERS.names, ["dream", "real"])),
+    list(itertools.starmap(case, itertools.product(ENVS, DYNAMICS.names, CONTROLLERS.names, ["dream", "real"]))),
 )
 def test_a_combination_works_or_is_refused_at_once(tmp_path, env_id, dynamics, controller, arena):
     words = [*BARELY, "env.max_steps=8", f"dynamics.kind={dynamics}"]

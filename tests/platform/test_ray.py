@@ -137,7 +137,7 @@ def kill_the_raylet(process):
         pytest.param(stop_as_slurm, 130, "interrupted", id="slurm", marks=pytest.mark.slow),
         pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill"),
         # Ray's native code may notice first and end the process, and then the reaper cannot name the raylet.
-        pytest.param(kill_the_raylet, 1, "Ray('s raylet process)? died", id="ray dies"),
+        pytest.param(kill_the_raylet, 1, "Ray('s raylet process)? died", id="ray dies", marks=pytest.mark.slow),
     ],
 )
 def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(tmp_path, stop, code, last_line):
@@ -157,7 +157,7 @@ def test_a_stopped_run_says_so_leaves_no_process_and_resumes_to_the_same_agent(t
     assert resumed.result.rounds == unbroken.result.rounds
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_long_episode_shows_its_progress(tmp_path, workers, capfd, monkeypatch):
     monkeypatch.setattr("dreamray.training.display._SECONDS_BETWEEN_LINES", 0.3)
     settings = [*TINY, *BARELY, f"workers={workers}", "env.batch=1", "env.max_steps=300", "evaluation.episodes=1"]
@@ -214,13 +214,19 @@ def test_a_lost_worker_costs_only_time(tmp_path, fault):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("raise", "the gearbox jammed"), ("die", "died 3 time"), ("hang", "no answer")]
+    ("fault", "message"),
+    [
+        ("raise", "the gearbox jammed"),
+        pytest.param("die", "died 3 time", marks=pytest.mark.slow),
+        ("hang", "no answer"),
+    ],
 )
 def test_an_env_that_keeps_failing_ends_the_run(tmp_path, fault, message):
     with pytest.raises(dreamray.RunError, match=message):
         train_tiny(toy("Faulty"), tmp_path, f"env.kwargs.fault={fault}", "env.retries=1", "env.timeout=0.5", workers=1)
 
 
+@pytest.mark.slow
 def test_a_ray_that_the_script_started_is_used_and_left_running(tmp_path):
     (tmp_path / "plugin.py").write_text(
         f"import sys\nsys.path.append({str(TOYS.parent)!r})\nfrom toy_models import Gru"

@@ -51,6 +51,7 @@ def train(source, out, algorithm="ppo", *words, **controller):
     return fitting(dreamray.train, source, *words, controller=controller, out=out, quiet=True)
 
 
+@pytest.mark.slow
 def test_the_guard_checks_rllibs_policy_while_its_runners_hold_the_cpus(tmp_path):
     run = train(toy("Counting"), tmp_path, "ppo", *GUARDED, "workers=2", "rounds=1", steps=384)
     checks = [line for line in (tmp_path / "metrics.jsonl").read_text().splitlines() if '"temperature"' in line]
@@ -168,6 +169,7 @@ def test_an_env_that_fails_in_the_real_arena_is_retried_only_as_asked(tmp_path, 
     assert learners == [0, 6][: retries + 1]
 
 
+@pytest.mark.slow
 def test_a_lost_runner_is_replaced_without_env_retries_and_the_others_steps_stay_counted(tmp_path, monkeypatch):
     build, tally, lost = RllibTrainer._build, tmp_path / "tally", []
 

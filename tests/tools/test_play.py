@@ -184,7 +184,12 @@ def test_sliders_are_named_return_to_rest_and_leave_the_keys_working(browser, tm
 
 
 @pytest.mark.parametrize(
-    ("fault", "line"), [("raise", "the gearbox jammed"), ("die", "has crashed"), ("native_hang", "gave no answer")]
+    ("fault", "line"),
+    [
+        ("raise", "the gearbox jammed"),
+        pytest.param("die", "has crashed", marks=pytest.mark.slow),
+        ("native_hang", "gave no answer"),
+    ],
 )
 def test_a_real_env_that_fails_gets_a_line_and_the_dream_goes_on(browser, tmp_path, fault, line):
     kwargs = {"fault": fault, "after": str(tmp_path / "now")}

@@ -51,12 +51,13 @@ def test_three_questions_are_answered_by_the_figures_that_are_shown(browser, tmp
         assert not {"V", "M", "C", "z", "h"} & set(text.replace("?", " ").split())
 
 
+@pytest.mark.slow
 def test_an_encoder_with_few_updates_is_named(browser, tmp_path):
     with reported(browser, train_tiny(toy("Beacon"), tmp_path / "run", *BEACON, "codec.updates=2")) as page:
         assert "The encoder" in page.inner_text("#next .answer") and "codec.updates=" in page.inner_text("#next pre")
 
 
-@pytest.mark.parametrize("env_id", ["Taxi-v3", "CliffWalking-v1"])
+@pytest.mark.parametrize("env_id", [pytest.param("Taxi-v3", marks=pytest.mark.slow), "CliffWalking-v1"])
 def test_an_agent_that_only_waits_out_its_time_gets_no_green_verdict(browser, tmp_path, env_id):
     run = train_tiny(env_id, tmp_path / "run", *BARELY, "collect.steps=600", "env.max_steps=200")
     folder = RunFolder(run.folder)

@@ -26,9 +26,10 @@ def everything(run):
     [
         ("cartpole", GUARDED),
         ("Pendulum-v1", [*FREQUENT, "budget.real_steps=400"]),
-        (
+        pytest.param(
             toy("Puck"),
             [*FREQUENT, *GUARDED, "dream.penalty=1", "rounds=1", "collect.steps=40", "collect.later_steps=40"],
+            marks=pytest.mark.slow,
         ),
         ("pendulum", GUARDED),
         (toy("Beacon"), []),

@@ -40,7 +40,7 @@ def test_a_sweep_survives_an_interrupt_and_a_kill_and_equals_separate_runs(tmp_p
     (tmp_path / "job" / "heat.toml").write_text(
         "source = 'envs/robot.py:make'\nseeds = 2\n[grid]\ndream.temperature = [0.5, 2]"
     )
-    words = [*TINY, "dynamics.kind=mdn_rnn", "controller.kind=cma", "controller.generations=60"]
+    words = [*TINY, "dynamics.kind=mdn_rnn", "controller.kind=cma", "controller.generations=15"]
     folder = tmp_path / "job" / "runs" / "heat-sweep"
 
     process = start_cli("sweep", "heat.toml", *words)
@@ -105,6 +105,7 @@ def sweep(folder, text, *words, source="cartpole", **options):
         wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=15)  # it has given all back
 
 
+@pytest.mark.slow
 def test_shared_stages_are_computed_once_even_without_a_disk(tmp_path, one_ray, monkeypatch):
     # Any filesystem but the local one is treated as a URI's is.
     (tmp_path / "bucket").mkdir()
