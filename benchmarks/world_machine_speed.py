@@ -1,6 +1,6 @@
 """Our World Machine beside the reference, on its tutorial's sine task and sizes: CPU seconds on one thread.
 
-The reference is no dependency. Install it apart: pip install world-machine==0.2.2 tqdm
+The reference is no dependency. Install it apart: pip install world-machine==0.2.2 tqdm numba
 """
 
 import argparse
