@@ -59,10 +59,9 @@ def train(
 
         typed, earlier = typed_keys(text, overrides, settings), branching.run_folder(text)
         checked, display = first_checks(table, typed), Display(quiet)
-        usual = earlier.path if earlier else f"runs/{name}-seed{seed}" if seed else f"runs/{name}"
-        folder = lasting(Path(usual if out is None else out))
-        if out is None and text == NAMELESS:  # nothing says that an earlier lambda made the same env
-            folder = next(path for n in itertools.count(1) if not (path := Path(f"{folder}-{n}")).exists())
+        if out is None:
+            out = earlier.path if earlier else _usual_folder(name, seed, is_nameless=text == NAMELESS)
+        folder = lasting(Path(out))
         if earlier and earlier.path.resolve() != folder.resolve():
             if branching.can_go_on(earlier, checked.config, checked.spec):
                 branching.copy_run(earlier, folder)
@@ -85,3 +84,10 @@ def train(
         written = report(folder)
         display.say(f"{written.verdict}\n" * (not result.estimate) + f"report {written.page}")
     return Run(folder, result)
+
+
+def _usual_folder(name: str, seed: int, is_nameless: bool) -> Path:
+    """Nothing says that an earlier lambda made the same env, so each gets a new folder."""
+    folder = lasting(Path(f"runs/{name}-seed{seed}" if seed else f"runs/{name}"))
+    numbered = (Path(f"{folder}-{number}") for number in itertools.count(1))
+    return next(path for path in numbered if not path.exists()) if is_nameless else folder
