@@ -41,6 +41,7 @@ from helpers import (
 )
 
 
+@pytest.mark.slow
 def test_the_cartpole_preset_is_solved_and_ray_starts_only_once_the_run_has_proved_long(tmp_path, monkeypatch):
     sessions = []
     monkeypatch.setattr(session, "ray_session", lambda *words: sessions.append(words) or ray_session(*words))
@@ -52,6 +53,7 @@ def test_the_cartpole_preset_is_solved_and_ray_starts_only_once_the_run_has_prov
     assert len(sessions) == 1
 
 
+@pytest.mark.slow
 def test_pixels_give_the_same_agent_on_any_number_of_workers(tmp_path):
     # Large enough for the CPU's narrow precision and for threads to matter.
     settings = ["dynamics.hidden=128", "threads=2", "dynamics.updates=10", "dynamics.later_updates=10", *GUARDED]

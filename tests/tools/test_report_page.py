@@ -73,6 +73,7 @@ def test_an_agent_that_only_waits_out_its_time_gets_no_green_verdict(browser, tm
         )
 
 
+@pytest.mark.slow
 def test_a_gloomy_dream_is_a_warning_and_the_page_follows_the_theme(browser, beacon_run, tmp_path):
     folder = RunFolder(shutil.copytree(beacon_run.folder, tmp_path / "run"))
     with reported(browser, folder.path, color_scheme="light") as page:

@@ -33,7 +33,7 @@ def everything(run):
         ),
         ("pendulum", GUARDED),
         (toy("Beacon"), []),
-        (toy("Beacon"), ONLINE),
+        pytest.param(toy("Beacon"), ONLINE, marks=pytest.mark.slow),
         ("cartpole", ["controller.arena=real", "budget.real_steps=2500"]),
         ("cartpole", ["dynamics.kind=world_machine"]),
         (toy("Puck"), ["env.max_steps=3", "finetune.steps=400", "dynamics.habit_weight=1", "rounds=1"]),

@@ -36,7 +36,7 @@ def run(path, config, spec, stages=float("inf")):
         ("seed=0", "dynamics.kind=world_machine", 2),
         ("seed=0", "dynamics.later_updates=7", 3),
         ("collect.every=100", "dynamics.later_updates=7", 2),
-        ("controller.kind=cma", "dynamics.kind=rssm", 1),
+        pytest.param("controller.kind=cma", "dynamics.kind=rssm", 1, marks=pytest.mark.slow),
         ("dynamics.kind=rssm", "dream.temperature=0.3", 3),
         ("seed=0", "controller.arena=real", 3),
         ("seed=0", "dynamics.hidden=5", 2),

@@ -181,6 +181,7 @@ def test_a_sweep_of_format_1_is_reported_and_goes_on(tmp_path, one_ray):
         sweep(tmp_path, grid, *BARELY, *TINY_ENCODER, "codec.updates=2", "dynamics.batch=9", source="pendulum")
 
 
+@pytest.mark.slow
 def test_a_trial_whose_env_raises_is_not_driven_again(tmp_path, one_ray):
     grid = f"[grid]\nenv.kwargs = [{{ fault = 'raise', once = '{tmp_path / 'once'}' }}]"
     with pytest.raises(dreamray.RunError, match=r"Trial 0000 failed.*the gearbox jammed"):
