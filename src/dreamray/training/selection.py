@@ -52,4 +52,5 @@ def _replaces_the_kept(progress: Progress, score: Score | None, dream_spread: fl
     # Not against the kept round alone, or a row of slightly worse agents could add up.
     earlier = [record.selection for record in progress.rounds[: progress.best_round] if record.selection]
     since = [record.selection for record in progress.rounds[max(0, progress.best_round - 1) :] if record.selection]
-    return all(score is not None and score.replaces(each, dream_spread, usual_spread(since)) for each in earlier)
+    real_spread = usual_spread(since)
+    return all(score is not None and score.replaces(each, dream_spread, real_spread) for each in earlier)

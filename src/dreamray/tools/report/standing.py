@@ -42,8 +42,7 @@ class Standing:
         if (target := self.figures.returns.target) is not None:
             return (self._share_of(target) or 0) >= _NEAR_TARGET
         # Until a reward has been found, doing nothing is at the ceiling.
-        is_poor = self.is_like_random or self.is_idle
-        return (self._share_of(self.figures.rewards.ceiling) or 0) >= _NEAR_CEILING and not is_poor
+        return (self._share_of(self.figures.rewards.ceiling) or 0) >= _NEAR_CEILING and not self.is_poor
 
     @property
     def is_fair(self) -> bool:
@@ -52,6 +51,10 @@ class Standing:
         goes_by_episodes = rewards.idle_return is not None or self.trend == "level"
         marks = [rewards.ceiling, *[self.figures.returns.best_episode] * goes_by_episodes]
         return any((self._share_of(mark) or 0) >= _FAIR for mark in marks)
+
+    @property
+    def is_poor(self) -> bool:
+        return self.is_like_random or self.is_idle
 
     @property
     def is_like_random(self) -> bool:
@@ -95,7 +98,7 @@ class Standing:
             "level": "It had levelled off.",
             "unknown": "Too few rounds were scored to tell whether it was still rising.",
         }[self.trend]
-        if returns.target is None and not (self.is_like_random or self.is_idle):
+        if returns.target is None and not self.is_poor:
             return f"{text} With no target_return to judge by, that score may still be poor. {trend}"
         return text if self.reaches_target else f"{text} {trend}"
 

@@ -85,11 +85,10 @@ def _cause_with_no_sign(standing: Standing, remedies: Remedies) -> _Cause:
     ended = f"its budget of {budget:,} real steps was spent" if budget else "its last round ended"
     if standing.trend == "rising":
         return _Cause("data", f"No stage shows a fault, and the run was gaining when {ended}.", remedies.more_steps())
-    is_poor = standing.is_like_random or standing.is_idle
-    if figures.returns.target is None and standing.is_fair and not is_poor:
+    if figures.returns.target is None and standing.is_fair and not standing.is_poor:
         advice = "If you know a better score, give it as target_return and train on; nothing else suggests a change."
         return _Cause("none", "No stage shows a fault.", Remedy(advice))
-    if is_poor or standing.trend == "level":
+    if standing.is_poor or standing.trend == "level":
         found = "The world model shows no fault, so the controller has most likely not found a way."
         return _Cause("controller", found, remedies.longer_controller(), is_mixed=True)
     found = f"No stage shows a fault, but the run had no time to level off before {ended}."
