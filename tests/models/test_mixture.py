@@ -48,6 +48,14 @@ def test_a_sample_equals_the_plain_one(components, joint):
     torch.testing.assert_close(mixture.sample(output, noise, 0.7), mean + std * math.sqrt(0.7) * noise[:, -5:])
 
 
+def test_a_hopeless_component_leaves_no_subnormal_gradient():
+    # At these distances the second component is 70 to 110 nats behind the first.
+    output = torch.zeros(50, 6).index_copy(1, torch.tensor([3]), torch.linspace(12, 15, 50)[:, None]).requires_grad_()
+    Mixture(1, 2, True).negative_log_likelihood(output, torch.zeros(50, 1)).sum().backward()
+    sizes = output.grad.abs()
+    assert sizes[sizes > 0].min() >= torch.finfo().tiny
+
+
 def test_tied_components_are_not_added_up():
     mixture = Mixture(size=1, components=3, joint=False)
     output = torch.tensor([[0.0, 0, 0, 5, 6, 7, 0, 0, 0]])

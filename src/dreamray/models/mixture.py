@@ -9,6 +9,8 @@ from torch import Tensor
 from dreamray.core.layout import gumbel
 
 _MIN_LOG_STD, _MAX_LOG_STD = -5.0, 2.0
+# A component so many nats behind the best gets no gradient. It would be subnormal, which Intel's CPUs are slow with.
+_HOPELESS = 25.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Mixture:
         log_density = -0.5 * squares * (-2 * log_std).exp() - log_std
         if self.joint:
             log_density = log_density.sum(2, keepdim=True)
-        log_likelihood = (logits.log_softmax(1) + log_density).logsumexp(1).sum(1)
+        scores = logits.log_softmax(1) + log_density
+        log_likelihood = scores.clamp(min=scores.detach().amax(1, keepdim=True) - _HOPELESS).logsumexp(1).sum(1)
         return 0.5 * math.log(2 * math.pi) - log_likelihood / self.size
 
     def shape_noise(self, uniform: Tensor) -> Tensor:
