@@ -254,6 +254,19 @@ def test_another_site_cannot_drive_it(beacon):
     assert ThreadPoolExecutor().submit(asyncio.run, statuses()).result() == [True, 403, 403, 404]
 
 
+def test_presses_that_arrive_together_each_take_a_step_with_their_own_keys(cartpole):
+    async def actions():
+        origin = {"Origin": cartpole.rsplit("/", 2)[0]}
+        async with aiohttp.ClientSession() as client, client.ws_connect(f"{cartpole}socket", headers=origin) as page:
+            for steps, held in enumerate([[], ["ArrowRight"], ["ArrowLeft"]], 1):
+                await page.send_json({"steps": steps, "held": held, "speed": 5})
+                await page.send_json({"steps": steps, "speed": 5})
+            frames = [await page.receive_json(timeout=30) for _ in range(5)]
+        return [frame["action"]["values"] for frame in frames[2:]]
+
+    assert ThreadPoolExecutor().submit(asyncio.run, actions()).result() == [[0], [1], [0]]
+
+
 def test_a_port_in_use_is_named(beacon_run):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(dreamray.InputError, match="another --port"):
         serve(beacon_run, taken.getsockname()[1])

@@ -42,6 +42,7 @@ class Session:
         self._socket, self._game, self._controls, self._real = socket, game, controls, real
         self._wishes, self._changed, self._seeds = Wishes(), asyncio.Event(), itertools.count(1)
         self._tapped = frozenset[str]()  # since the last step, so that a tap shorter than one still counts
+        self._presses: list[Wishes] = []  # Each asks for one step, with the keys that were down at that time.
         self._opening: asyncio.Task[Answer] | None = None  # the real env's reset, while it is under way
         self._seed, self._due = 0, 0.0
 
@@ -57,8 +58,11 @@ class Session:
     async def _listen(self) -> None:
         async for message in self._socket:
             if message.type == WSMsgType.TEXT:
-                self._wishes = Wishes.model_validate_json(message.data)
-                self._tapped |= self._wishes.held
+                before, self._wishes = self._wishes, Wishes.model_validate_json(message.data)
+                if self._wishes.steps > before.steps:
+                    self._presses.append(self._wishes)
+                else:
+                    self._tapped |= self._wishes.held
                 self._changed.set()
 
     async def _play_until_closed(self) -> None:
@@ -91,7 +95,7 @@ class Session:
             self._due = min(self._due, now + interval)
         # A new key takes the next step early. That step is not taken again, so the pace holds.
         is_due = not wishes.paused and now >= self._due - interval * (wishes.held != before.held and not game.is_over)
-        steps = min(max(wishes.steps - before.steps, is_due), math.ceil(wishes.speed))
+        steps, self._presses = self._presses[: math.ceil(wishes.speed)] or [wishes] * is_due, []
         is_opened = self._opening and self._opening.done()
         if wishes.resets != before.resets or wishes.beside > before.beside or is_opened or (game.is_over and steps):
             await self._reset(wishes.beside)
@@ -101,9 +105,9 @@ class Session:
             self._give_up_opening()
             game.lose_real()
             await self._send()
-        for _ in range(steps):
+        for step in steps:
             self._due = (self._due if now - interval < self._due and is_due else now) + interval
-            await self._step(wishes)
+            await self._step(step)
             if game.is_over:
                 self._due += _SECONDS_BETWEEN_EPISODES
                 break
