@@ -22,6 +22,7 @@ from dreamray.envs.real import WHOLE, Bounds
 # A wave is at least this many tasks where it can be, and grows with the stage so as to fill many workers.
 _MIN_WAVE_TASKS = 8
 _WAVES_IN_A_LONG_STAGE = 8
+_MOST_GROWTH = 2
 
 
 @dataclass
@@ -125,10 +126,16 @@ class Collector:
 
     def _wave_size(self) -> int:
         length = self.real_steps / len(self._returns) if self._returns else self._longest
-        per_episode = length if self.count_steps else 1
-        wanted = math.ceil((self.total - self.done) / per_episode)
-        tasks = max(_MIN_WAVE_TASKS, int(self.total / per_episode / self.env.batch / _WAVES_IN_A_LONG_STAGE))
+        episodes = self.total / length if self.count_steps else self.total
+        tasks = max(_MIN_WAVE_TASKS, int(episodes / self.env.batch / _WAVES_IN_A_LONG_STAGE))
+
+        def fitting(steps: int) -> float:
+            """A few short episodes say little about the rest, so their length is trusted for only a few more."""
+            left = steps - self.real_steps
+            return max(left / self._longest, min(left / length, _MOST_GROWTH * len(self._returns)))
+
+        sizes = [math.ceil(fitting(self.total)) if self.count_steps else self.total - self.done, tasks * self.env.batch]
         # Only the allowance must hold if every episode reaches its time limit.
-        limits = (self.allowance, self._longest), (self._enough, length)
-        affordable = (max(1, (steps - self.real_steps) / each) for steps, each in limits if steps is not None)
-        return int(min(wanted, *affordable, tasks * self.env.batch))
+        sizes += [] if self.allowance is None else [(self.allowance - self.real_steps) // self._longest]
+        sizes += [] if self._enough is None else [int(fitting(self._enough))]
+        return max(1, min(sizes))
