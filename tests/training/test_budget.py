@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -9,7 +10,8 @@ import dreamray
 from dreamray.config.sources import read_settings
 from dreamray.core.score import Score
 
-from helpers import GUARDED, TINY, fitting, toy
+from helpers import BARELY, GUARDED, TINY, fitting, toy, train_tiny
+from toy_envs import Counting
 
 QUICK = [word for word in TINY if not word.startswith("evaluation.episodes")]
 QUICK += ["dynamics.updates=1", "dynamics.later_updates=1", *GUARDED]
@@ -37,6 +39,20 @@ def test_the_episodes_that_chose_the_agent_count_only_where_new_ones_are_fewer(t
     assert (roomy.episodes, roomy.reused_episodes) == (15, 0)
     tight, _ = train(tmp_path_factory.mktemp("tight"), 150, "rounds=1", "evaluation.checks=0")
     assert (tight.episodes, tight.reused_episodes, tight.scored_in) == (6, 4, "real")
+
+
+def test_a_few_short_episodes_do_not_start_many_long_ones(tmp_path):
+    lengths = itertools.chain([2] * 3, itertools.repeat(40))
+
+    class Lucky(Counting):
+        def reset(self, **options):
+            self.length = next(lengths) if options.get("seed") else 2
+            return super().reset(**options)
+
+    words = "collect.steps=100", "env.max_steps=40", "env.batch=8", "rounds=1"
+    run = train_tiny(Lucky, tmp_path, *BARELY, *words)
+    rows = map(json.loads, (run.folder / "metrics.jsonl").read_text().splitlines())
+    assert [row["step"] for row in rows if row["stage"] == "collect"][:2] == [6, 6 + 6 * 40]
 
 
 def test_a_budget_with_no_whole_episode_gives_a_dream_s_score(tmp_path):

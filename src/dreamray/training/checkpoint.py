@@ -18,6 +18,7 @@ from dreamray.training.display import Display
 from dreamray.training.folder import RunFolder
 from dreamray.training.logger import Logger
 from dreamray.training.records import Progress
+from dreamray.training.trained import Trained
 
 # When a checkpoint is taken changes no number, so this may go by the clock.
 CHECKPOINT_SECONDS = 3.0
@@ -41,7 +42,7 @@ class RunState:
         self._saved_job, self._saved_trainers = under_prefix("job", tensors), under_prefix("trainers", tensors)
         self._trainers: dict[str, Trainer] = {}
         # The controller's training that is under way elsewhere, and its result until the agent takes that in.
-        self._wait: Callable[[], dict[str, Tensor]] | None = None
+        self._wait: Callable[[], Trained] | None = None
         self._trained = under_prefix("trained", tensors)
         self._counted_until = self._saved_at = began
         self._activity, self._slowness = "start", 1.0
@@ -120,24 +121,23 @@ class RunState:
     def is_due(self) -> bool:
         return not self.is_waiting and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS * self._slowness
 
-    def expect(self, wait: Callable[[], dict[str, Tensor]]) -> None:
+    def expect(self, wait: Callable[[], Trained]) -> None:
         self._wait = wait
 
     def catch_up(self) -> None:
         """Gives the agent and its trainer what they have learned elsewhere."""
         self._receive()
-        trained, self._trained, progress = self._trained, {}, self.progress
-        if not trained:
+        if not self._trained:
             return
-        self.agent.controller.load_state_dict(under_prefix("controller", trained))
+        trained, self._trained, progress = Trained(self._trained), {}, self.progress
+        self.agent.controller.load_state_dict(trained.controller)
         self.forget("controller")
-        self._saved_trainers |= with_prefix("controller", under_prefix("trainer", trained))
-        progress.dream_steps += int(trained["dream_steps"])
-        before, metrics = progress.counts.get("controller", 0), under_prefix("metrics", trained)
-        for values in zip(*(metrics[name].tolist() for name in sorted(metrics)), strict=True):
-            row = dict(zip(sorted(metrics), values, strict=True))
-            progress.counts["controller"] = before + int(row.pop("done"))
-            self.logger.scalars("controller", progress.round, progress.counts["controller"], row)
+        self._saved_trainers |= with_prefix("controller", trained.trainer)
+        progress.dream_steps += trained.dream_steps
+        before = progress.counts.get("controller", 0)
+        for done, metrics in trained.history:
+            progress.counts["controller"] = before + done
+            self.logger.scalars("controller", progress.round, before + done, metrics)
 
     def save(self, job: Resumable | None = None) -> None:
         self._receive()
@@ -161,7 +161,7 @@ class RunState:
         if self._wait:
             activity = self._activity
             self.begin("controller")
-            self._trained, self._wait = self._wait(), None
+            self._trained, self._wait = self._wait().tensors, None
             self.begin(activity)
 
     def close(self) -> None:

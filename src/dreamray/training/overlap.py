@@ -7,18 +7,16 @@ same whether or not the two really run at once.
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-import torch
 from torch import Tensor
 
 from dreamray.agents.agent import Agent
 from dreamray.agents.base import Cycle, Trainer
-from dreamray.core.devices import moved
 from dreamray.core.seeds import seeded
-from dreamray.core.tensor_file import with_prefix
 from dreamray.core.threads import torch_threads
 from dreamray.training.checkpoint import RunState
 from dreamray.training.pools import WorkerPools
 from dreamray.training.records import Progress
+from dreamray.training.trained import Trained
 
 # Before so many agent steps, one cycle's delay would be a large share of them.
 LEAST_STEPS = 2000
@@ -36,22 +34,14 @@ class _Training:
     saved: dict[str, Tensor]
     device: str
 
-    def __call__(self) -> dict[str, Tensor]:
-        """In the form that `RunState.catch_up` takes, which a checkpoint can hold."""
+    def __call__(self) -> Trained:
         cycle = replace(self.cycle, payload=self.cycle.payload.on(self.device))
-        agent, history = cycle.payload.agent, []
+        agent = cycle.payload.agent
         with seeded(0), torch_threads(1):
             trainer = agent.controller.trainer(agent, cast(Any, None))
             trainer.load_state_dict(self.saved)
             trainer.begin(cycle)
-            while not trainer.finished:
-                history.append(trainer.update() | {"done": trainer.done})
-        trained = {"dream_steps": torch.tensor(trainer.steps)}
-        for name in history[0] if history else ():
-            trained[f"metrics.{name}"] = torch.tensor([each[name] for each in history], dtype=torch.float64)
-        trainer.end()
-        trained |= with_prefix("controller", agent.controller.state_dict())
-        return moved(trained | with_prefix("trainer", trainer.state_dict()), "cpu")
+            return Trained.by(trainer)
 
 
 def goes_on_through_selection(progress: Progress) -> bool:
