@@ -9,6 +9,7 @@ import pytest
 import dreamray
 from dreamray.agents.agent import Agent
 from dreamray.config.resolve import resolve
+from dreamray.data.sampler import HELD_OUT_EVERY
 from dreamray.data.store import EpisodeStore
 from dreamray.tools.play.game import Game
 from dreamray.tools.report.report import report
@@ -82,9 +83,9 @@ def test_an_episode_that_drags_on_does_not_eat_the_budget(tmp_path, monkeypatch)
     assert [len(episode) for episode in EpisodeStore.open(run.folder).episodes[:2]] == [100, 100]
 
 
-def test_each_action_is_tried_with_each_choice_before_any_is_tried_twice(tmp_path):
+def test_the_model_learns_from_each_action_with_each_choice_before_from_any_twice(tmp_path):
     class Ring(gym.Env):
-        observation_space, action_space, place = gym.spaces.Discrete(6), gym.spaces.Discrete(5), 0
+        observation_space, action_space, place = gym.spaces.Discrete(6), gym.spaces.Discrete(17), 0
 
         def reset(self, *, seed=None, options=None):
             return self.place, {}
@@ -93,8 +94,9 @@ def test_each_action_is_tried_with_each_choice_before_any_is_tried_twice(tmp_pat
             self.place = (self.place + 1) % 6
             return self.place, -10.0 * (action > 0), False, False, {}
 
-    words = ["env.max_steps=6", "collect.steps=6", "collect.later_steps=24", "env.batch=1", "rounds=1"]
-    episodes = EpisodeStore.open(train_tiny(Ring, tmp_path, *ONLINE, *words, "collect.every=6")).episodes[:5]
+    words = ["env.max_steps=6", "collect.steps=6", "collect.later_steps=102", "env.batch=1", "rounds=1"]
+    episodes = EpisodeStore.open(train_tiny(Ring, tmp_path, *ONLINE, *words, "collect.every=6")).episodes[:18]
+    del episodes[HELD_OUT_EVERY - 1]
     assert (sum(np.asarray(episode.obs["obs"])[:-1].T @ episode.action for episode in episodes) == 1).all()
 
 

@@ -14,6 +14,7 @@ from dreamray.core.episode import Episode
 from dreamray.core.layout import Layout
 from dreamray.core.protocols import Policy, State
 from dreamray.core.seeds import uniform_rows
+from dreamray.data.sampler import split_numbers
 
 
 class Tally:
@@ -24,10 +25,13 @@ class Tally:
         self._tried = torch.zeros(self._codec.layout.one_hot_size, self._actions.one_hot_size)
 
     def untried(self, episodes: Sequence[Episode]) -> Tensor | None:
-        """`[options of the code, options of the action]`: 1 for each pair that no step has. None if there is none."""
+        """`[options of the code, options of the action]`: 1 for each pair that no step has. None if there is none.
+
+        Held-out steps do not count, since the model never learns what happened in them.
+        """
         if self._codec.layout.continuous or self._tried.all():
             return None
-        for episode in episodes[self._counted :]:
+        for episode in (episodes[number] for number in split_numbers(episodes)[0] if number >= self._counted):
             code = self._codec.encode_alone({key: torch.tensor(np.asarray(v[:-1])) for key, v in episode.obs.items()})
             self._tried.addmm_(code.T, self._actions.split(torch.tensor(episode.action))[0])
         self._counted = len(episodes)
