@@ -53,6 +53,7 @@ assert not faults and [node["NodeManagerAddress"] for node in ray.nodes() if nod
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_namespaces(), reason="needs root with namespaces, and ip")
 def test_a_killed_host_and_a_cut_link_cost_only_time(tmp_path, monkeypatch):
     monkeypatch.chdir(write_own_env(tmp_path / "job"))

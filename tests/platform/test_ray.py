@@ -137,7 +137,7 @@ def kill_the_raylet(process):
         pytest.param(lambda process: os.killpg(process.pid, signal.SIGINT), 130, "interrupted", id="ctrl-c"),
         pytest.param(psutil.Process.terminate, 130, "interrupted", id="kubernetes", marks=pytest.mark.slow),
         pytest.param(stop_as_slurm, 130, "interrupted", id="slurm", marks=pytest.mark.slow),
-        pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill"),
+        pytest.param(psutil.Process.kill, -signal.SIGKILL, "killed", id="kill", marks=pytest.mark.slow),
         # Ray's native code may notice first and end the process, and then the reaper cannot name the raylet.
         pytest.param(kill_the_raylet, 1, "Ray('s raylet process)? died", id="ray dies", marks=pytest.mark.slow),
     ],
